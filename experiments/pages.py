@@ -14,7 +14,7 @@ from PIL import Image
 
 import taylorfit
 from taylorfit.output.plots.figures import render_plot
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 HERE = Path(__file__).parent
 STUDIES = sorted(path.parent.name for path in HERE.glob("*/figures.py"))

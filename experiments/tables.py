@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from taylorfit.runner.result import Table
+from taylorfit.study.result import Table
 
 
 def where(table: Table, wanted: dict[str, object]) -> Table:

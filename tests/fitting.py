@@ -4,13 +4,13 @@ import mpmath
 import numpy as np
 
 from taylorfit.analysis.status import judge
-from taylorfit.engines.problem import Problem, Rows, Runs
+from taylorfit.data.measure import Draw
+from taylorfit.engines.problem import DesignRows, Problem, Runs
+from taylorfit.engines.registry import solve
 from taylorfit.engines.settings import Loss, Optimizer
-from taylorfit.engines.solve import solve
 from taylorfit.expression.parser import parse
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.terms import Terms
-from taylorfit.sampling.streams import Draw
 
 
 def loss_of(text, delta=1.0):
@@ -25,7 +25,7 @@ def problem_of(x, y, degree, loss="squared", ridge=0.0, weights=None, delta=1.0,
     def rows(frame):
         for first in range(0, y.shape[1], block):
             part = slice(first, first + block)
-            yield Rows(frame.values(x[..., part]), y[:, part], None if weights is None else weights[part])
+            yield DesignRows(frame.values(x[..., part]), y[:, part], None if weights is None else weights[part])
 
     box = tuple((float(axis.min()), float(axis.max())) for axis in x)
     draws = tuple(Draw(0, first_repeat + repeat) for repeat in range(len(y)))

@@ -6,8 +6,7 @@ import mpmath as mp
 import numpy as np
 
 from taylorfit.config.load import load_experiment
-from taylorfit.sampling.drawn import DrawnSample
-from taylorfit.sampling.streams import Draw
+from taylorfit.data.measure import Draw, DrawnSample
 
 NAMES = {
     **{

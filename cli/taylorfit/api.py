@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from taylorfit.config.load import Overrides, Source, load_descent, load_experiment
-from taylorfit.runner.result import Result
-from taylorfit.runner.run import RunOptions, run_experiment
-from taylorfit.runner.series import series_result
+from taylorfit.study.result import Result
+from taylorfit.study.run import RunOptions, run_experiment
+from taylorfit.study.series import series_result
 
 Place = str | os.PathLike[str]
 Config = Mapping[str, Any] | Place
@@ -46,7 +46,7 @@ def series(expression: str, order: int, center: str | float | Mapping[str, str |
 
 def descent(config: Config, *, overrides: Mapping[str, Any] | None = None, out: Place | None = None) -> Result:
     """Each optimizer step beside its Taylor prediction, in `result["trajectory"]`."""
-    from taylorfit.runner.descent import run_descent
+    from taylorfit.study.descent import run_descent
 
     return _stored(run_descent(load_descent(*_source(config, overrides))), out)
 
@@ -60,7 +60,7 @@ def advise(
     out: Place | None = None,
 ) -> Result:
     """Degrees and windows for the coefficient of power `term`, best first, in `result["candidates"]`."""
-    from taylorfit.runner.advice.advise import advise
+    from taylorfit.study.advice import advise
 
     experiment = load_experiment(*_source(config, overrides), default_degree=max(term, 1))
     return _stored(advise(experiment, term, tolerance), out, question=[term, tolerance])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tables import markdown, number, numbers
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 PRINTED = {
     "one-input": (4.92702295, 2.027472),

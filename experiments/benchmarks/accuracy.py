@@ -24,7 +24,7 @@ from truth import STEPS, Columns, Truth
 import taylorfit
 from expression.oracle import Outside, random_text
 from taylorfit.config.load import load_experiment
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 DISTRIBUTIONS = ("uniform", "sobol", "grid", "chebyshev", "beta", "normal", "half_normal", "exponential", "laplace")
 SUMMARIES = ("train_rms", "true_rms", "max_error")

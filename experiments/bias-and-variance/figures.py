@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from tables import markdown, numbers, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 PRINTED = {
     (1, 0.4): (-0.1053, 0.0184),

@@ -15,8 +15,7 @@ from curves import HELD_OUT, TUNING
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
-from taylorfit.analysis.local.choice import choose_model
-from taylorfit.analysis.local.intervals import taylor_intervals
+from taylorfit.analysis.intervals import choose_model, taylor_intervals
 
 HERE = Path(__file__).parent
 HALVES = {"tuning": TUNING, "held out": HELD_OUT}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tables import markdown, numbers, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 PRINTED = (1.5053, -1.2411, 2.2543)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tables import markdown, number, numbers, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 DEGREES = (2, 5, 10, 20)
 CASES = {

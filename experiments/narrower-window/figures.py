@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from tables import markdown, number, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 WINDOWS = {"[0, h]": 0, "[−h, h]": 1}
 

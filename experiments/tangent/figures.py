@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tables import markdown, numbers, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 
 def figures(results: Mapping[str, Result]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tables import markdown, numbers, where
 
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 COLUMNS = ("first_order", "second_order", "third_order", "remainder", "change")
 

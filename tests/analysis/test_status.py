@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fitting import least_squares, problem_of, verdict
-from taylorfit.analysis.distance import relative_distance
+from taylorfit.analysis.status import relative_distance
 from taylorfit.polynomial.terms import Terms
 
 X = np.linspace(0, 1, 41)

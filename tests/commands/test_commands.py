@@ -110,7 +110,7 @@ def test_an_interruption_has_its_own_status(cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("taylorfit.commands.run.run_experiment", interrupt)
+    monkeypatch.setattr("taylorfit.commands.compute.run_experiment", interrupt)
     assert "interrupted" in cli("run -", 130, LINE).stderr
 
 

@@ -9,10 +9,10 @@ from msgspec.structs import fields
 
 from taylorfit.config.load import load_descent, load_experiment
 from taylorfit.config.schema import dump_config, json_schema, starter_text
+from taylorfit.data.dataset import DataSpec
+from taylorfit.data.distributions import DISTRIBUTIONS
 from taylorfit.engines.settings import Optimizer
 from taylorfit.expression.functions import EXTREMES, FUNCTIONS
-from taylorfit.sampling.datafile.spec import DataSpec
-from taylorfit.sampling.distributions import DISTRIBUTIONS
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")

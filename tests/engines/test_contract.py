@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, optimizer_of, powers_of, problem_of, runs_of, verdict
 from taylorfit.engines.objectives import MeanLoss
-from taylorfit.engines.problem import Rows, Runs
+from taylorfit.engines.problem import DesignRows, Runs
+from taylorfit.engines.registry import memory_needed, solve
 from taylorfit.engines.rules import RULES
 from taylorfit.engines.settings import BASES, DESCENT_RULES, SCHEDULES, Loss
-from taylorfit.engines.solve import memory_needed, solve
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.terms import Terms
 
@@ -151,7 +151,7 @@ def test_rows_that_stand_for_a_distribution_need_no_column_of_ones(name):
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(X.size, X.size)))[0]
 
     def rows(frame):
-        return (Rows(block.design @ rotation, block.labels @ rotation, None) for block in sample.rows(frame))
+        return (DesignRows(block.design @ rotation, block.labels @ rotation, None) for block in sample.rows(frame))
 
     assert_allclose(fit(replace(sample, n=None, rows=rows), name)[0], least_squares(X, Y, range(3)), rtol=1e-10)
 

@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, problem_of
-from taylorfit.engines.free import Formula, FreeObjective
+from taylorfit.data.measure import Draw, Stream, generator
+from taylorfit.engines.objectives import Formula, FreeObjective
 from taylorfit.expression.functions import FUNCTIONS
 from taylorfit.expression.parser import parse
-from taylorfit.sampling.streams import Draw, Stream, generator
 
 X = np.linspace(-1, 1.5, 50)
 Y = np.exp(X)

@@ -6,9 +6,8 @@ import mpmath as mp
 import pytest
 
 from expression.oracle import ORACLES, Outside, oracle, random_text, to_mp
-from taylorfit.expression.homogeneous import triangle
 from taylorfit.expression.parser import parse
-from taylorfit.expression.series import taylor
+from taylorfit.expression.series import taylor, triangle
 from taylorfit.expression.tree import substitute, variable
 
 

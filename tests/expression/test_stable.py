@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from mpmath import cosh, exp, log
 
+from taylorfit.engines.objectives import stabilised
 from taylorfit.expression.calculus import derivative
 from taylorfit.expression.floats import compile_floats
 from taylorfit.expression.parser import parse
-from taylorfit.expression.stable import stabilised
 
 
 @pytest.mark.parametrize("r", [-5000, -30, -0.7, 1e-3, 19.5, 900])

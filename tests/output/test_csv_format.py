@@ -8,7 +8,7 @@ import pytest
 
 from taylorfit.output.csv_format import csv_chunks, layout_of, parse_csv
 from taylorfit.output.formats import document_chunks
-from taylorfit.runner.result import BLOCK_ROWS, Result, Table
+from taylorfit.study.result import BLOCK_ROWS, Result, Table
 
 
 def text_column(*cells):

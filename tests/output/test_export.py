@@ -11,8 +11,7 @@ import pytest
 
 import taylorfit
 from taylorfit.errors import InputError
-from taylorfit.output.code.choice import chosen_fit
-from taylorfit.output.code.export import export_code
+from taylorfit.output.export import chosen_fit, export_code
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 FUSED = ["-ffp-contract=fast", "-march=native" if platform.machine() == "x86_64" else "-O3"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from taylorfit.output.numbers import number, numbers, setting, settings
-from taylorfit.runner.result import Table
+from taylorfit.study.result import Table
 
 
 @pytest.mark.parametrize(

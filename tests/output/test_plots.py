@@ -15,8 +15,8 @@ from taylorfit.output.plots.figures import pictures, render_plot, render_plots
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
 from taylorfit.polynomial.balls import computing
-from taylorfit.runner.advice.advise import advise
-from taylorfit.runner.descent import run_descent
+from taylorfit.study.advice import advise
+from taylorfit.study.descent import run_descent
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,7 +2,7 @@ import random
 
 import click
 
-from taylorfit.output.terminal.screen import Column, Screen
+from taylorfit.output.screen import Screen, ScreenColumn
 
 
 def lines(screen):
@@ -11,14 +11,16 @@ def lines(screen):
 
 def test_numbers_line_up_on_their_points():
     screen = Screen(80)
-    screen.table([Column("term", ["1", "x", "名"], numeric=False)], [Column("gap", ["-12.5", "1e-7", "0.25"])])
+    screen.table(
+        [ScreenColumn("term", ["1", "x", "名"], numeric=False)], [ScreenColumn("gap", ["-12.5", "1e-7", "0.25"])]
+    )
     assert lines(screen) == ["term     gap", "----  ------", "1     -12.5", "x       1e-7", "名      0.25"]
 
 
 def test_extras_come_only_where_there_is_room():
     for width, titles in ((10, ["a", "b"]), (20, ["a", "b", "c"])):
         screen = Screen(width)
-        screen.table([Column("a", ["1"])], [Column("b", ["12345"])], [[Column("c", ["12345"])]])
+        screen.table([ScreenColumn("a", ["1"])], [ScreenColumn("b", ["12345"])], [[ScreenColumn("c", ["12345"])]])
         assert lines(screen)[0].split() == titles
 
 
@@ -29,8 +31,8 @@ def test_any_table_fits_and_no_number_is_cut():
         cells = [
             [f"{draw.gauss(0, 100):.{draw.randint(3, 10)}g}" for _ in range(3)] for _ in range(draw.randint(1, 12))
         ]
-        names = Column("term", ["(long-2)*" * draw.randint(1, 20)] * 3, numeric=False)
-        screen.table([names], [Column("a rather long title", column) for column in cells])
+        names = ScreenColumn("term", ["(long-2)*" * draw.randint(1, 20)] * 3, numeric=False)
+        screen.table([names], [ScreenColumn("a rather long title", column) for column in cells])
         assert max(map(len, lines(screen))) <= screen.width
         assert {cell for column in cells for cell in column} <= set(" ".join(lines(screen)).split())
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from taylorfit.output.findings.trend import trend
-from taylorfit.runner.result import Table
+from taylorfit.output.trends import trend
+from taylorfit.study.result import Table
 
 WIDTHS = np.array([1, 0.1, 0.01, 0.001])
 COUNTS = np.array([1e2, 1e3, 1e4, 1e5])

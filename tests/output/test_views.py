@@ -6,8 +6,8 @@ import pytest
 import taylorfit
 from taylorfit.config.load import load_descent
 from taylorfit.output.formats import document_chunks
-from taylorfit.output.terminal.views import terminal_view
-from taylorfit.runner.descent import run_descent
+from taylorfit.output.terminal import terminal_view
+from taylorfit.study.descent import run_descent
 
 HALF_NORMAL = {"target": "exp(x)", "degree": 2, "sampling": {"distribution": "half_normal"}}
 GRID = {"target": "exp(x)", "degree": 2, "sampling": {"distribution": "grid", "n": 21}}

@@ -8,7 +8,8 @@ import pytest
 
 import oracle
 import taylorfit
-from taylorfit.projection.sample import accuracy, escalate
+from taylorfit.lstsq import solve as escalate
+from taylorfit.lstsq import tolerances as accuracy
 
 TARGETS = ["exp(x)", "sin(x)", "sigmoid(2*x)", "1/(1+25*x^2)", "abs(x-0.3)", "erf(x)", "sqrt(abs(x))", "x^7+x"]
 NARROW_GRID = {"distribution": "grid", "low": -1e-8, "high": 1e-8, "n": 40}

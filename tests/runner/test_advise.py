@@ -3,7 +3,7 @@ import pytest
 
 import taylorfit
 from taylorfit.config.load import load_experiment
-from taylorfit.runner.advice.advise import advise
+from taylorfit.study.advice import advise
 
 GRID = {
     "target": "exp(x)",

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import taylorfit
+from taylorfit.output.horner import horner
+from taylorfit.output.plots.scene import relative_density, sample_points, taylor_polynomial
 from taylorfit.polynomial.terms import Terms
-from taylorfit.runner.stored.curves import relative_density, sample_points, taylor_polynomial
-from taylorfit.runner.stored.fits import StoredRun
-from taylorfit.runner.stored.horner import horner
+from taylorfit.study.stored import StoredRun
 
 
 def stored(config, index=0):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import taylorfit
-from taylorfit.runner import batches
+from taylorfit.study import batches
 
 NUMBERS = ("fitted", "limit", "gap", "gap_sampling", "gap_noise", "gap_objective", "std_error", "std", "q975")
 

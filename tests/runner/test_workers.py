@@ -48,7 +48,7 @@ def test_two_jobs(expected, tmp_path):
 def test_an_interrupted_run_goes_on(expected, tmp_path, sent, status):
     # Saving starts at once here, so that the signal finds work both done and left on any machine.
     eager = (
-        "from taylorfit.runner import run; run._WORTH_SAVING_SECONDS = 0; from taylorfit.__main__ import main; main()"
+        "from taylorfit.study import run; run._WORTH_SAVING_SECONDS = 0; from taylorfit.__main__ import main; main()"
     )
     (tmp_path / "sweep.yaml").write_text(json.dumps(SWEEP))
     first = subprocess.Popen(

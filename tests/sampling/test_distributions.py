@@ -7,8 +7,7 @@ from scipy.stats import qmc
 
 import oracle
 import taylorfit
-from taylorfit.sampling.distributions import DISTRIBUTIONS
-from taylorfit.sampling.sobol import BITS, sobol_integers
+from taylorfit.data.distributions import BITS, DISTRIBUTIONS, sobol_integers
 
 CASES = [
     ({"distribution": "uniform", "low": 1, "high": 4}, stats.uniform(1, 3)),

@@ -1,27 +1,145 @@
 """The descent table: each step beside its Taylor prediction, for a fit's loss or a free objective."""
 
 import math
+from collections.abc import Callable
+from functools import cache
+from math import factorial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.analysis.endings import GOAL, Run, divergence, oscillation, outlook, runs_of, shortfall
-from taylorfit.analysis.probe import falling_share, is_at_corner
-from taylorfit.analysis.steps import TERMS, taylor_terms
-from taylorfit.engines.algebra import extreme_eigenvalues, is_finite
+from taylorfit.analysis.status import GOAL, Run, divergence, oscillation, outlook, runs_of, shortfall
+from taylorfit.engines.algebra import extreme_eigenvalues, finite, is_finite, times
 from taylorfit.engines.descent import Finish, descend
-from taylorfit.engines.free import Formula, FreeObjective
-from taylorfit.engines.objectives import MeanLoss, Objective
+from taylorfit.engines.loop import DescentTask
+from taylorfit.engines.objectives import Formula, FreeObjective, MeanLoss, Objective, Quadratic, tabulate
 from taylorfit.engines.problem import Problem, Solution
 from taylorfit.engines.regression import Regression
+from taylorfit.engines.rules import Parabola
 from taylorfit.engines.settings import Optimizer
-from taylorfit.engines.task import Task
-from taylorfit.engines.tuning import Model
 from taylorfit.errors import InputError
+from taylorfit.expression.calculus import is_smooth
+from taylorfit.expression.floats import evaluate
 from taylorfit.expression.tree import Expression
 from taylorfit.machine import available_memory
-from taylorfit.polynomial.balls import Floats, norm
+from taylorfit.polynomial.balls import EPSILON, Floats, norm
+
+# Each step's change in the objective, split into its Taylor terms. The steps are rows, all worked at once.
+
+
+TERMS = ("first_order", "second_order", "third_order", "remainder")
+
+Along = Callable[[int, float], Floats]
+"""The derivative of this order of J(θ + t·d) at this t, a row a step and a column a point."""
+
+
+def taylor_terms(objective: Objective, theta: Floats, step: Floats) -> Floats:
+    """TERMS as rows. They add up to the change, without the rounding of a difference of two losses."""
+    if isinstance(objective, Quadratic):
+        slope, zeros = np.vecdot(objective.gradient(theta), step), np.zeros(len(theta))
+        return np.array([slope, (times(objective.factor, step) ** 2).sum(axis=1), zeros, zeros])
+    if isinstance(objective, FreeObjective):
+        along = objective.formula.along
+        return _expand(lambda order, t: tabulate(along(order), theta + t * step, step))[..., 0]
+    assert isinstance(objective, MeanLoss)
+    residuals, moves = objective.residuals(theta), times(objective.design.mT, step)
+    squares = moves**2
+    powers = [1.0, moves, squares, squares * moves, squares**2]
+    terms = _expand(lambda order, t: objective.curve(residuals + t * moves, order) * powers[order]) @ objective.weights
+    return terms + taylor_terms(objective.penalty, theta, step) if objective.penalty else terms
+
+
+def _expand(along: Along) -> Floats:
+    """The remainder is what the change leaves, unless that cancels: then it is Taylor's integral.
+
+    The integral sees no corner that a step crosses, so it must agree with the difference to within its rounding.
+    """
+    before, after = along(0, 0.0), along(0, 1.0)
+    terms = np.array([along(order, 0.0) / factorial(order) for order in (1, 2, 3)])
+    difference = after - before - terms.sum(axis=0)
+    rounding = 64 * EPSILON * (np.abs(before) + np.abs(after) + np.abs(terms).sum(axis=0))
+    if np.all(np.abs(difference) > 1e10 * rounding):
+        return np.array([*terms, difference])
+    fine = _integral(along, 1)
+    for count in (2, 3, 6):
+        rough, fine = fine, _integral(along, count)
+        is_resolved = np.abs(rough - fine) <= 1e-6 * np.abs(fine).max(axis=1, keepdims=True)
+        if is_resolved.all():
+            break
+    # Cancellation inside the formula, as in cosh(x) − 1, escapes `rounding`. The end's slope vouches instead.
+    predicted = terms[0] + 2 * terms[1] + 3 * terms[2] + 4 * fine
+    is_smooth = np.abs(along(1, 1.0) - predicted) <= 1e-6 * np.abs(terms).sum(axis=0) + np.abs(fine)
+    is_settled = is_smooth & is_resolved
+    return np.array([*terms, np.where(is_settled | (np.abs(fine - difference) <= rounding), fine, difference)])
+
+
+def _integral(along: Along, count: int) -> Floats:
+    """∫ (1 − t)³/6 · J⁗(θ + t·d) dt over [0, 1]."""
+    return np.sum([weight * along(4, node) for node, weight in _gauss_jacobi(count)], axis=0)
+
+
+@cache
+def _gauss_jacobi(count: int) -> list[tuple[float, float]]:
+    """The Gauss rule for the weight (1 − t)³/6 on [0, 1], from the recurrence of its orthogonal polynomials."""
+    k = np.arange(count)
+    diagonal = -9 / ((2 * k + 3) * (2 * k + 5))
+    k = k[1:]
+    beside = 2 * k * (k + 3) / (2 * k + 3) / np.sqrt((2 * k + 2) * (2 * k + 4))
+    nodes, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
+    return list(zip(((nodes + 1) / 2).tolist(), (vectors[0] ** 2 / 24).tolist(), strict=True))
+
+
+# What kind of point a free objective's descent came to rest at, from the objective's values around it.
+
+
+RANDOM_DIRECTIONS = 32
+
+
+def falling_share(function: FreeObjective, end: Floats, step: Floats, scale: float) -> float:
+    """The share of the rays from `end` along which the objective first falls: 0 at a minimum and 1 at a maximum.
+
+    The stationary point is about Newton's `step` away, so the rays start well beyond that, and a change counts only
+    if it is well above what that step would gain. The Hessian alone cannot tell x² + y⁴ from x² − y⁴.
+    """
+    hessian, formula = finite(function.hessian(end)[0]), function.formula
+    nearest = max(10 * norm(step)[0], 1e-8 * scale)
+    radii = np.geomspace(nearest, max(nearest, scale), 28)
+    lines = end + radii[:, None, None] * _directions(hessian)
+    # A Newton step along the steep axes bends each line into a curved valley, as of (y − x²)(y − 2x²).
+    slopes = function.gradient(lines.reshape(-1, end.size)).reshape(lines.shape)
+    rays = np.concatenate([lines, lines - finite(slopes) @ np.linalg.pinv(hessian, rtol=1e-8)], axis=1)
+    (level, blur), (values, errors) = (
+        evaluate(formula.expr, dict(zip(formula.names, points.T, strict=True))) for points in (end, rays)
+    )
+    # `end` is itself rounded, so it may lie that little above a valley's floor.
+    rounding = np.abs(hessian).sum() * (8 * EPSILON * scale) ** 2
+    slack = 10 * np.abs(np.vecdot(function.gradient(end), step)) + rounding + blur + errors
+    signs = np.where(np.abs(values - level) > slack, np.sign(values - level), 0)
+    first = signs[np.arange(len(signs)), (signs != 0).argmax(axis=1)]
+    return float(np.mean(first[first != 0] < 0)) if first.any() else 0.0
+
+
+def is_at_corner(function: FreeObjective, end: Floats, radius: float) -> bool:
+    """Whether some mean of the gradients around `end` vanishes, which is how a corner is stationary."""
+    if is_smooth(function.formula.expr):
+        return False
+    from scipy.optimize import nnls
+
+    slopes = function.gradient(end + radius * _directions(np.eye(end.size)))
+    units = finite(slopes / norm(slopes)[:, None])
+    return bool(nnls(np.vstack([units.T, np.ones(len(units))]), np.append(np.zeros(end.size), 1))[1] < 1e-9)
+
+
+def _directions(hessian: Floats) -> Floats:
+    """Unit rows, both ways: the variables, the Hessian's axes, and a fixed random few for where it says nothing."""
+    scattered = np.random.default_rng(0).normal(size=(RANDOM_DIRECTIONS, len(hessian)))
+    rows = np.concatenate([np.eye(len(hessian)), np.linalg.eigh(hessian)[1].T, scattered / norm(scattered)[:, None]])
+    return np.concatenate([rows, -rows])
+
+
+# The descent table: each step beside its Taylor prediction, for a fit's loss or a free objective.
+
 
 NUMBERS_AT_ONCE = 2**13
 """A fourth derivative has hundreds of intermediate arrays, which should all stay in cache."""
@@ -50,7 +168,7 @@ def trace_objective(
     size = norm(origin) if origin.any() else np.ones(1)
     stepped = replace(function, autodiff=optimizer.gradient == "autodiff")
     with np.errstate(all="ignore"):
-        finish, path = _follow(Task(stepped, origin, np.eye(len(start))[None], size, 1e-12), optimizer)
+        finish, path = _follow(DescentTask(stepped, origin, np.eye(len(start))[None], size, 1e-12), optimizer)
         table = _table(function, path)
         status, message = _verdict(function, optimizer, finish, path, size)
         end = finish.theta if status in ("ok", "stopped") else np.full_like(origin, np.nan)
@@ -61,7 +179,7 @@ def trace_objective(
     return row, table
 
 
-def _follow(task: Task, optimizer: Optimizer) -> tuple[Finish, Floats]:
+def _follow(task: DescentTask, optimizer: Optimizer) -> tuple[Finish, Floats]:
     """The finish, and θ at the start and after each step."""
     steps = task.asked_steps(optimizer) or 0
     room = available_memory() // (BYTES_A_STEP + 32 * task.start.size) // 2
@@ -122,7 +240,7 @@ def _arrival(
     """With no optimum to compare with, Newton's step from the end measures the distance to the nearest one."""
     end, automatic = path[-1:], optimizer.learning_rate is None
     gradient, hessian = function.gradient(end), function.hessian(end)
-    step = Model.of(gradient, hessian, scale).step
+    step = Parabola.of(gradient, hessian, scale).step
     distance = float((norm(step) / scale)[0])
     is_level = distance <= GOAL and norm(gradient)[0] <= norm(function.gradient(path[:1]))[0]
     if not is_level and ending in ("converged", "stalled") and is_at_corner(function, end, GOAL * scale[0]):

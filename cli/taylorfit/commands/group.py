@@ -11,18 +11,18 @@ from taylorfit.errors import InputError, RunError
 from taylorfit.version import VERSION
 
 COMMANDS = {
-    "run": "Fit, and explain each coefficient's gap from Taylor's.",
-    "series": "Print Taylor coefficients alone.",
-    "descent": "Set each optimizer step beside its Taylor prediction.",
-    "advise": "Find the degree and window that estimate a coefficient best.",
-    "export": "Write a stored polynomial as C or Python.",
-    "report": "Write a stored result as one HTML page with plots.",
-    "list": "List the stored results.",
-    "show": "Print a stored result again.",
-    "init": "Print a commented starter config, or write it to a file.",
-    "schema": "Print the JSON Schema of configs, for editors.",
+    "run": ("compute", "Fit, and explain each coefficient's gap from Taylor's."),
+    "series": ("compute", "Print Taylor coefficients alone."),
+    "descent": ("compute", "Set each optimizer step beside its Taylor prediction."),
+    "advise": ("compute", "Find the degree and window that estimate a coefficient best."),
+    "export": ("results", "Write a stored polynomial as C or Python."),
+    "report": ("results", "Write a stored result as one HTML page with plots."),
+    "list": ("results", "List the stored results."),
+    "show": ("results", "Print a stored result again."),
+    "init": ("starters", "Print a commented starter config, or write it to a file."),
+    "schema": ("starters", "Print the JSON Schema of configs, for editors."),
 }
-"""Each is `command` in the module of its name. The summaries stand here so that `--help` imports none of them."""
+"""The module that holds each NAME_command, and its summary, which stands here so that `--help` imports none."""
 
 
 class LazyGroup(click.Group):
@@ -30,7 +30,9 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"taylorfit.commands.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(import_module(f"taylorfit.commands.{COMMANDS[cmd_name][0]}"), f"{cmd_name}_command")
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
@@ -39,7 +41,7 @@ class LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         prepare_streams()

@@ -52,7 +52,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     def gather(
         settings: tuple[str, ...], target: str | None, degree: str | None, data: str | None, **rest: Any
     ) -> None:
-        from taylorfit.config.overrides import parse_override
+        from taylorfit.config.document import parse_override
 
         flags = {"target": target, "degree": degree, "data.file": data and os.path.abspath(data)}
         given = [(key, value) for key, value in flags.items() if value is not None]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from taylorfit.commands.streams import share_a_screen, tell, write_bytes, write_text
 from taylorfit.output.formats import document_chunks
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 _NARROWEST = 40
 
@@ -25,7 +25,7 @@ def print_results(results: Sequence[Result], form: str) -> None:
 
 
 def _print_views(results: Sequence[Result]) -> None:
-    from taylorfit.output.terminal.views import terminal_view
+    from taylorfit.output.terminal import terminal_view
 
     width = max(shutil.get_terminal_size().columns, _NARROWEST)
     write_text("\n\n\n".join(terminal_view(result, width) for result in results))

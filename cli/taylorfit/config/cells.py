@@ -1,18 +1,213 @@
-"""Every combination of the swept keys as a checked cell."""
+"""Every combination of the swept keys as a checked cell: all that a run needs, with nothing left to parse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from taylorfit.config.experiment import Cell
-from taylorfit.config.methods import method, terms
-from taylorfit.config.nodes import shown
-from taylorfit.config.plans import source
-from taylorfit.config.space import data_set, space
-from taylorfit.config.values import count, real
-from taylorfit.config.view import View, shared
-from taylorfit.errors import InputError
-from taylorfit.sampling.plan import Plan
+from msgspec import Struct
+
+from taylorfit.config.keys import MAX_TERMS, MAX_VARIABLES
+from taylorfit.config.nodes import Node, listed, plain, shown, suggestion, word
+from taylorfit.config.space import check_are_variables, data_set, source, space, variables
+from taylorfit.config.view import View, check_not_parameters, check_parameters, count, formula, near_name, real, shared
+from taylorfit.data.dataset import DataSet
+from taylorfit.data.distributions import Plan
+from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, DESCENT_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
+from taylorfit.errors import InputError, SettingError
+from taylorfit.expression.tree import Expression
+from taylorfit.polynomial.terms import Terms
+
+# A checked config: all that the runner needs, with nothing left to parse.
+
+
+class Cell(Struct, frozen=True):
+    """One combination of the swept keys. Cells share the objects that they have in common."""
+
+    coordinates: tuple[Any, ...]
+    """This cell's value on each of the experiment's axes, as the tables show it: a number or text."""
+    variables: tuple[str, ...]
+    center: tuple[Expression, ...]
+    target: Expression | None
+    """In `variables`, with parameters bound and the center not yet subtracted. Optional for data."""
+    source: Plan | DataSet
+    noise: float
+    terms: Terms | None
+    """None for `degree: auto`."""
+    ridge: float
+    loss: Loss
+    optimizers: tuple[Optimizer, ...]
+    seed: int
+    repeats: int | None
+    """None where the config has no `repeats`."""
+
+
+class _Loaded(Struct, frozen=True):
+    """What every kind of config has beside its cells."""
+
+    name: str
+    origin: str
+    """Where the config came from, to begin an error message with."""
+    config: dict[str, Any]
+    """Plain YAML and JSON values that repeat the run from anywhere: what `config.yaml` holds."""
+    axes: tuple[str, ...]
+    """The swept keys, slowest first."""
+
+
+class Experiment(_Loaded, frozen=True):
+    cells: list[Cell]
+
+
+class FreeCell(Struct, frozen=True):
+    coordinates: tuple[Any, ...]
+    objective: Expression
+    start: dict[str, float]
+    """Every variable of the objective, in the order written."""
+    optimizers: tuple[Optimizer, ...]
+
+
+class FreeDescent(_Loaded, frozen=True):
+    """As an Experiment, for a `descent` config that minimises an expression instead of a fit's loss."""
+
+    cells: list[FreeCell]
+
+
+# How a cell is fitted: its terms, its loss and its optimizers.
+
+
+class Method(NamedTuple):
+    ridge: float
+    loss: Loss
+    optimizers: tuple[Optimizer, ...]
+
+
+@shared
+def terms(view: View) -> Terms | None:
+    degree, chosen, size = view.find("degree"), view.find("terms"), len(variables(view))
+    if degree and word(degree):
+        if data_set(view) is None or size > 1 or chosen:
+            raise degree.error("auto needs a data file with one input, and no terms")
+        return None
+    orders = _listed_orders(view, chosen, degree) if chosen and not word(chosen) else _orders(view, chosen, degree)
+    if not orders:
+        raise view.error("terms", "no term is left at this degree")
+    result = Terms.up_to(orders[-1], size) if len(orders) > orders[-1] else Terms(size, orders)
+    if result.count > MAX_TERMS:
+        cause = f"{size} variables at degree {result.degree} make {result.count:,} terms; the limit is {MAX_TERMS:,}"
+        raise view.error("degree" if degree else "terms", cause)
+    return result
+
+
+def _orders(view: View, parity: Node | None, degree: Node | None) -> tuple[int, ...]:
+    if degree is None:
+        raise view.error("degree", "missing; give the polynomial's degree, such as degree: 2")
+    name = plain(parity) if parity else "all"
+    return tuple(range(int(name == "odd"), count(view, degree) + 1, 1 if name == "all" else 2))
+
+
+def _listed_orders(view: View, chosen: Node, degree: Node | None) -> tuple[int, ...]:
+    orders = sorted(count(view, item) for item in chosen.items)
+    if len(set(orders)) < len(orders):
+        raise chosen.error("a power is listed twice")
+    top = count(view, degree) if degree else orders[-1]
+    if top < orders[-1] and all(axis.path != ("degree",) for axis in view.axes):
+        raise chosen.error(f"lists the power {orders[-1]}, but degree is {top}")
+    return tuple(order for order in orders if order <= top)
+
+
+@shared
+def method(view: View) -> Method:
+    ridge, loss = real(view, view.setting("ridge")), _loss(view)
+    if ridge and loss.name == "max":
+        raise view.error("ridge", "does not go with loss: max")
+    return Method(ridge, loss, _fit_optimizers(view, loss.name))
+
+
+@shared
+def _loss(view: View) -> Loss:
+    node, delta = view.setting("loss"), view.find("huber_delta")
+    name = word(node)
+    if delta and name == "huber":
+        return Loss("huber", real(view, view.take(delta)))
+    if delta:
+        view.ignore(delta, "only loss: huber takes it")
+    if name:
+        return Loss(name)
+    if clash := view.find("parameters", "r"):
+        raise clash.error("r is the residual in the loss, so a parameter needs another name")
+    expression = formula(view, node)
+    if expression.names != ("r",):
+        others = [name for name in expression.names if name != "r"]
+        advice = suggestion(node.value, node.rule.words) or near_name(view, others)
+        forms = listed([*node.rule.words, "an expression whose one free name is the residual r"])
+        raise node.error(f"must be {forms}, not '{shown(node.value)}'{advice}")
+    return Loss("expression", expression=expression)
+
+
+@shared
+def _fit_optimizers(view: View, loss: str) -> tuple[Optimizer, ...]:
+    able = [name for name in OPTIMIZER_KEYS if solves(name, loss)]
+    return optimizers(view, DEFAULT_OPTIMIZERS[loss], able, "this loss" if loss == "expression" else f"the {loss} loss")
+
+
+def optimizers(view: View, default: str, able: Collection[str], goal: str) -> tuple[Optimizer, ...]:
+    """The cell's optimizers, each of which must be one of those `able` to minimise the `goal`."""
+    found: dict[str, Optimizer] = {}
+    for item, node in enumerate(view.setting("optimizer").items):
+        optimizer = _optimizer(view, node, item, default)
+        if optimizer.name not in able:
+            raise node.error(f"{optimizer.name} cannot minimise {goal}; use {listed(able)}")
+        if found.setdefault(optimizer.label, optimizer) is not optimizer:
+            raise node.error(f"two optimizers are called {shown(optimizer.label)}; give each its own label")
+    return tuple(found.values())
+
+
+def _optimizer(view: View, node: Node, item: int, default: str) -> Optimizer:
+    nodes = {key: child for key, child in node.entries.items() if child.value is not None}
+    name = plain(nodes.pop("name")) if "name" in nodes else default
+    label = _label(nodes.pop("label")) if "label" in nodes else name
+    settings = {}
+    for key, child in nodes.items():
+        if key in OPTIMIZER_KEYS[name]:
+            settings[key] = _setting(view, view.take(child, item))
+        else:
+            takers = [other for other, keys in OPTIMIZER_KEYS.items() if key in keys]
+            view.ignore(child, f"{name} does not take it; it is for {listed(takers)}", item)
+    if "steps" in settings and "epochs" in settings:
+        raise nodes["epochs"].error("give steps or epochs, not both")
+    optimizer = Optimizer(name, label, **settings)
+    if optimizer.estimator is not None or optimizer.options:
+        _check_estimator(optimizer, nodes)
+    return optimizer
+
+
+def _check_estimator(optimizer: Optimizer, nodes: dict[str, Node]) -> None:
+    from taylorfit.engines.estimators import check_estimator
+
+    try:
+        check_estimator(optimizer.estimator, dict(optimizer.options))
+    except SettingError as error:
+        raise (nodes.get(error.key) or nodes["estimator"]).error(shown(error.cause, 600)) from None
+
+
+def _label(node: Node) -> str:
+    if not node.value.strip() or not node.value.isprintable() or len(node.value) > 100:
+        raise node.error("must be one line of up to 100 characters")
+    return node.value
+
+
+def _setting(view: View, node: Node) -> Any:
+    if isinstance(node.value, dict):
+        options = sorted(plain(node).items())
+        return tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in options)
+    if isinstance(node.value, list):
+        return tuple(real(view, item) for item in node.value)
+    if node.rule.is_numeric:
+        return count(view, node) if node.rule.kind == "count" else real(view, node)
+    return plain(node)
+
+
+# Every combination of the swept keys as a checked cell.
+
 
 Built = TypeVar("Built")
 
@@ -86,3 +281,39 @@ def _check_infinite(view: View, cell: Cell, plan: Plan) -> None:
         if optimizer.batch_size or optimizer.epochs or optimizer.estimator:
             key = "batch_size" if optimizer.batch_size else "epochs" if optimizer.epochs else "estimator"
             raise view.error(f"optimizer.{key}", "needs a sample, so n must be finite")
+
+
+# A cell of a `descent` config that minimises an expression.
+
+
+_FIT_ONLY = ("epochs", "batch_size", "init", "basis")
+
+
+def free_cell(view: View, coordinates: tuple[Any, ...]) -> FreeCell:
+    node = view.find("objective")
+    if node is None:
+        raise view.error("objective", "missing; give the expression to minimise, such as objective: x^2")
+    check_parameters(view)
+    check_not_parameters(view, view.entries("start"))
+    objective = formula(view, node)
+    if not 0 < len(objective.names) <= MAX_VARIABLES:
+        raise node.error(f"has {len(objective.names)} variables; it needs one, and the limit is {MAX_VARIABLES}")
+    for optimizer in view.setting("optimizer").items:
+        for key in _FIT_ONLY:
+            if setting := optimizer.at(key):
+                raise setting.error("is for a fit; an objective has no sample or basis, and begins at start")
+    rules = optimizers(view, "gd", DESCENT_RULES, "an objective")
+    start = _start(view, objective)
+    count(view, view.setting("seed"))  # accepted, though nothing here is random
+    return FreeCell(coordinates, objective, start, rules)
+
+
+def _start(view: View, objective: Expression) -> dict[str, float]:
+    node = view.setting("start")
+    if isinstance(node.value, str):
+        return dict.fromkeys(objective.names, real(view, node))
+    check_are_variables(node, objective.names)
+    for name in objective.names:
+        if not node.at(name):
+            raise view.error("start", f"needs a value for the objective's variable {name}{near_name(view, [name])}")
+    return {name: real(view, child) for name, child in node.entries.items()}

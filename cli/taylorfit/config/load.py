@@ -8,14 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from taylorfit.config.cells import Built, expand, fit_cell
-from taylorfit.config.document import read_yaml
+from taylorfit.config.cells import Built, Experiment, FreeDescent, expand, fit_cell, free_cell
+from taylorfit.config.document import as_nodes, read_yaml
 from taylorfit.config.draft import Draft
-from taylorfit.config.experiment import Experiment, FreeDescent
-from taylorfit.config.keys import FIT, FREE_DESCENT, MAX_BYTES, Rule
+from taylorfit.config.keys import FIT, FREE_DESCENT, MAX_BYTES, KeyRule
 from taylorfit.config.nodes import Node, from_python, shown, suggestion
-from taylorfit.config.objective import free_cell
-from taylorfit.config.overrides import as_nodes
 from taylorfit.config.sweep import build_axes
 from taylorfit.config.view import View
 from taylorfit.errors import InputError
@@ -69,7 +66,7 @@ def _file_bytes(path: Path, origin: str) -> bytes:
         raise InputError(f"{origin}: cannot read the config: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _draft(tree: Node, rule: Rule, source: Source, overrides: Overrides) -> tuple[Draft, str]:
+def _draft(tree: Node, rule: KeyRule, source: Source, overrides: Overrides) -> tuple[Draft, str]:
     """The draft and its name. A pipe, as from the shell's <(...), gives neither a folder nor a name."""
     file = source if isinstance(source, Path) and source.is_file() and source != Path("/dev/stdin") else None
     draft = Draft.of(tree, rule, file.parent if file else Path())

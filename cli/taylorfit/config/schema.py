@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from taylorfit.config.keys import FIT, FREE_DESCENT, RANGE, Rule
-from taylorfit.config.scalars import TRUTHS, is_decimal
-from taylorfit.config.shapes import dotted_keys
+from taylorfit.config.draft import dotted_keys
+from taylorfit.config.keys import FIT, FREE_DESCENT, RANGE, KeyRule
+from taylorfit.config.nodes import TRUTHS, is_decimal
 
 Schema = dict[str, Any]
 
@@ -35,7 +35,7 @@ def json_schema() -> Schema:
     }
 
 
-def _schema(rule: Rule) -> Schema:
+def _schema(rule: KeyRule) -> Schema:
     forms = _single_forms(rule.keys[rule.short_for] if rule.short_for else rule)
     if rule.item:
         forms.append({"type": "array", "items": _schema(rule.item), "minItems": 1})
@@ -49,7 +49,7 @@ def _schema(rule: Rule) -> Schema:
     return schema | {"anyOf": [*forms, {"type": "null"}]}
 
 
-def _single_forms(rule: Rule) -> list[Schema]:
+def _single_forms(rule: KeyRule) -> list[Schema]:
     """Words are listed for an editor to offer, and matched by a pattern in their other spellings."""
     forms: list[Schema] = []
     if rule.words:

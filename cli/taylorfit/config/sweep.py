@@ -7,13 +7,10 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from taylorfit.config.draft import Draft
-from taylorfit.config.keys import MAX_AXES, MAX_CELLS, RANGE, Rule
-from taylorfit.config.nodes import KeyPath, Node, shown
-from taylorfit.config.scalars import TRUTHS, plain, tidy, word
-from taylorfit.config.shapes import rule_at
-from taylorfit.config.values import count, real
-from taylorfit.config.view import Axis, View
+from taylorfit.config.draft import Draft, rule_at
+from taylorfit.config.keys import MAX_AXES, MAX_CELLS, RANGE, KeyRule
+from taylorfit.config.nodes import TRUTHS, KeyPath, Node, plain, shown, tidy, word
+from taylorfit.config.view import SweepAxis, View, count, real
 from taylorfit.errors import InputError
 
 
@@ -23,7 +20,7 @@ class _Range(NamedTuple):
     """Left uncalled until the whole sweep is known to be within the limit."""
 
 
-def build_axes(draft: Draft) -> tuple[list[Axis], set[str]]:
+def build_axes(draft: Draft) -> tuple[list[SweepAxis], set[str]]:
     """The axes, slowest first, and the names that their ranges use."""
     fixed = _without_swept_parameters(draft)
     ranges = {
@@ -62,7 +59,7 @@ def _check_nothing_is_lost(root: Node, path: KeyPath, node: Node) -> None:
         raise node.error(f"would replace the keys under {base.key}; sweep {base.key}.{short} to keep them")
 
 
-def _range(view: View, rule: Rule, node: Node) -> _Range:
+def _range(view: View, rule: KeyRule, node: Node) -> _Range:
     start, end, size, step, log = (node.at(key) for key in RANGE.keys)
     if not (rule.is_numeric or rule.kind in ("any", "column")):
         raise node.error("is no number, so it takes a list and not a range")
@@ -112,21 +109,21 @@ def _geometric(first: Decimal, last: Decimal, size: int) -> list[float]:
     return values
 
 
-def _range_axis(draft: Draft, path: KeyPath, node: Node, span: _Range) -> Axis:
+def _range_axis(draft: Draft, path: KeyPath, node: Node, span: _Range) -> SweepAxis:
     key, rule = ".".join(path), rule_at(draft.root.rule, path, node)
     numbers = [tidy(float(value)) for value in span.values()]
-    return Axis(path, [Node(repr(number), node.where, False, key, rule) for number in numbers], numbers)
+    return SweepAxis(path, [Node(repr(number), node.where, False, key, rule) for number in numbers], numbers)
 
 
-def _list_axis(draft: Draft, path: KeyPath, node: Node) -> Axis:
+def _list_axis(draft: Draft, path: KeyPath, node: Node) -> SweepAxis:
     values: list[Node] = node.value
     if path == ("optimizer",):
-        return Axis(path, values, _labels(values))
+        return SweepAxis(path, values, _labels(values))
     files = [value.at("file") if list(value.entries) == ["file"] else value for value in values]
     if all(file and file.value and file.rule.kind == "path" for file in files):
-        return Axis(path, values, list(_short_paths([file.value for file in files if file])))
+        return SweepAxis(path, values, list(_short_paths([file.value for file in files if file])))
     fixed = _without_swept_parameters(draft)
-    return Axis(path, values, [_coordinate(fixed, value) for value in values])
+    return SweepAxis(path, values, [_coordinate(fixed, value) for value in values])
 
 
 def _labels(values: list[Node]) -> list[Any]:

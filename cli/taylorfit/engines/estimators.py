@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from taylorfit.data.measure import Draw, Stream, generator
 from taylorfit.engines.algebra import take, times
-from taylorfit.engines.bases import Reduced, choose_basis, gather
 from taylorfit.engines.problem import Problem, Runs, Solution
+from taylorfit.engines.regression import Reduced, choose_basis, gather
 from taylorfit.engines.settings import Optimizer
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
-from taylorfit.sampling.streams import Draw, Stream, generator
 
 MOST_REFITS = 2000
 _RIDGE_KEYS = {"alpha", "solver", "tol", "max_iter", "random_state", "copy_X"}

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from taylorfit.engines import segments
-from taylorfit.engines.algebra import Flags, is_finite
-from taylorfit.engines.batches import Batches
-from taylorfit.engines.losses import curve_of
-from taylorfit.engines.objectives import MeanLoss, Objective
+from taylorfit.engines.algebra import Flags, is_finite, times
+from taylorfit.engines.minibatch import Batches, Segments, pays_off
+from taylorfit.engines.objectives import MeanLoss, Objective, Smoothing, curve_of
 from taylorfit.engines.rules import Next, Rule, State, Tuning
-from taylorfit.engines.settings import Loss
+from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.polynomial.balls import Floats, norm
 from taylorfit.polynomial.terms import Indices
 
@@ -54,7 +52,7 @@ class Course(Struct, frozen=True):
         return SCHEDULES[self.schedule](done, int(self.steps.max()), per_epoch)
 
 
-class Outcome(NamedTuple):
+class Iterates(NamedTuple):
     theta: Floats
     """Where each run ended. Not finite if it overflowed or left the objective's domain."""
     steps: Indices
@@ -64,11 +62,11 @@ class Outcome(NamedTuple):
     """Each run's loss after `marks` steps, NaN once it has ended."""
 
 
-def iterate(objective: Objective, start: Floats, course: Course, recorded: bool = True) -> Outcome:
+def iterate(objective: Objective, start: Floats, course: Course, recorded: bool = True) -> Iterates:
     """Step every run to its end. A run that has ended is carried along unread, which is cheaper than masking it."""
     stepper = _Stepper(objective, start, course)
     theta, state = start, (np.zeros_like(start),) * course.rule.slots
-    outcome = Outcome(start.copy(), np.zeros_like(course.steps), np.zeros(len(start), bool), [], [])
+    outcome = Iterates(start.copy(), np.zeros_like(course.steps), np.zeros(len(start), bool), [], [])
     running, done, mark = np.ones(len(start), bool), 0, 0
     while True:
         converged = stepper.has_converged(theta) if course.punctual or done == mark else np.zeros_like(running)
@@ -97,8 +95,8 @@ class _Stepper:
         if course.batches and isinstance(objective, MeanLoss):
             self.views = partial(course.batches.views, objective)
             is_affine = objective.curve == curve_of(Loss()) and not (objective.autodiff or course.guarded)
-            if is_affine and course.trail is None and segments.pays_off(course.rule, start, course.batches):
-                self.segments = segments.Segments(objective, course.batches, course.rule, course.tuning, course.factor)
+            if is_affine and course.trail is None and pays_off(course.rule, start, course.batches):
+                self.segments = Segments(objective, course.batches, course.rule, course.tuning, course.factor)
         self.settled = np.zeros(len(start), bool)
         self.done = 0
 
@@ -151,3 +149,48 @@ class _Stepper:
                 break
             proposed = np.where(kept[:, None], proposed, (theta + proposed) / 2)
         return np.where(accepted[:, None], proposed, theta)
+
+
+# An objective made ready for a descent, and how the descent ended.
+
+
+class DescentTask(Struct, frozen=True):
+    objective: Objective
+    start: Floats
+    """(R, p)."""
+    metric: Floats
+    """(R or 1, q, p): ‖metric·θ‖ is the size of θ. For a fit that is the RMS of its predictions."""
+    size: Floats
+    """(R,): the size against which a step is negligible, even if θ is smaller."""
+    precision: float
+    """The relative size of a negligible step."""
+    spectrum: tuple[Floats, Floats] | None = None
+    """Each run's least and greatest curvature, if the objective is quadratic."""
+    may_whiten: bool = False
+    smoothing: Smoothing | None = None
+    batches: Batches | None = None
+    trail: list[Floats] | None = None
+    progress: Callable[[float], None] = lambda share: None
+
+    @property
+    def has_corners(self) -> bool:
+        """Whether the slope may jump, so that no gradient need vanish at the minimum."""
+        return self.smoothing is not None and not self.smoothing.last_width
+
+    def measure(self, theta: Floats) -> Floats:
+        return norm(times(self.metric, theta))
+
+    def asked_steps(self, optimizer: Optimizer) -> int | None:
+        if optimizer.epochs is not None:
+            return optimizer.epochs * (self.batches.per_epoch if self.batches else 1)
+        return optimizer.steps
+
+
+class Descent(NamedTuple):
+    outcome: Iterates
+    rate: Floats
+    """(R,): the learning rate, or where the engine picks it, the first one."""
+    decay: Floats
+    """(R,): the forecast from the engine's own settings, NaN where it made none."""
+    stalled: Flags
+    """(R,): whether the run came to rest although Newton's step was still long."""

@@ -1,23 +1,84 @@
 """O for the losses that have no closed form: absolute, Huber's and expressions, with or without ridge."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.engines.algebra import finite, take, times
-from taylorfit.engines.automatic import descend_in_rounds
-from taylorfit.engines.losses import curve_of
-from taylorfit.engines.objectives import MeanLoss
+from taylorfit.engines.descent import descend_in_rounds
+from taylorfit.engines.loop import DescentTask
+from taylorfit.engines.objectives import MeanLoss, curve_of
 from taylorfit.engines.problem import Problem
 from taylorfit.engines.regression import Regression
+from taylorfit.engines.rules import Parabola
 from taylorfit.engines.settings import Loss, Optimizer
-from taylorfit.engines.task import Task
-from taylorfit.engines.tuning import Model
-from taylorfit.engines.vertex import best_vertex
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
 from taylorfit.polynomial.frames import Frame
+from taylorfit.polynomial.terms import Indices
+
+# The exact minimum of absolute loss, which lies at a vertex: a fit through as many points as it has terms.
+
+
+TIE = 1e-9
+
+
+class Vertex(NamedTuple):
+    points: Indices
+    is_unique: bool
+
+
+def best_vertex(design: Floats, residuals: Floats, weights: Floats) -> Vertex | None:
+    """The simplex method with long steps, on a design of shape (n, p) and the residuals of any good fit.
+
+    A vertex is optimal when the pull of all other points can be held by its own, none past its weight. Until then the
+    most overloaded point is let go, and the fit moves to the weighted median along the edge that opens.
+    """
+    # Nudging the labels breaks the ties of symmetric or exact data, on which the method could go round in circles.
+    nudges = np.random.default_rng(0).uniform(-1, 1, len(residuals)) * (1e-13 * np.abs(residuals).max() or 1.0)
+    labels = residuals + nudges
+    points = _spread_points(design, labels)
+    for _ in range(200 + 100 * len(points)):
+        cardinal = design @ np.linalg.inv(design[points])
+        misses = labels - cardinal @ labels[points]
+        misses[points] = 0
+        pulls = (weights * np.sign(misses)) @ cardinal
+        loads = np.abs(pulls) / weights[points]
+        worst = int(loads.argmax())
+        if loads[worst] <= 1 + TIE:
+            return Vertex(
+                points, bool(loads[worst] < 1 - TIE) or _is_pinned(cardinal, residuals, points, weights, pulls)
+            )
+        edge = cardinal[:, worst] * np.sign(pulls[worst])
+        ahead = np.flatnonzero(misses * edge > 0)
+        ahead = ahead[np.argsort(misses[ahead] / edge[ahead])]
+        relief = 2 * np.cumsum(weights[ahead] * np.abs(edge[ahead]))
+        excess = (loads[worst] - 1 - TIE / 2) * weights[points[worst]]
+        points[worst] = ahead[min(np.searchsorted(relief, excess), len(ahead) - 1)]
+    return None
+
+
+def _spread_points(design: Floats, residuals: Floats) -> Indices:
+    """Independent rows, by Gram and Schmidt with pivoting, preferring those that the fit is already near."""
+    rows = design / (np.abs(residuals) + np.abs(residuals).mean())[:, None]
+    rows /= np.abs(rows).max()
+    points = np.empty(design.shape[1], np.intp)
+    for place in range(len(points)):
+        points[place] = np.vecdot(rows, rows).argmax()
+        chosen = rows[points[place]]
+        rows = rows - np.outer(rows @ chosen, chosen / (chosen @ chosen))
+    return points
+
+
+def _is_pinned(cardinal: Floats, residuals: Floats, points: Indices, weights: Floats, pulls: Floats) -> bool:
+    """Whether each edge that looks level is held by a further point that the fit passes through."""
+    misses = residuals - cardinal @ residuals[points]
+    is_met = np.abs(misses) <= 1e-12 * np.abs(residuals).max()
+    level = np.abs(pulls) >= (1 - TIE) * weights[points]
+    free_pulls = (weights * np.sign(misses) * ~is_met) @ cardinal[:, level]
+    return bool(np.all(np.abs(free_pulls) < (1 - TIE) * (weights * is_met) @ np.abs(cardinal[:, level])))
+
 
 _NEWTON = Optimizer("newton", "newton")
 _NOT_CONVEX = "The loss is not convex, so no minimum can be shown to be the lowest: the last two gaps are left empty."
@@ -60,7 +121,7 @@ def _minimise(problem: Problem, start: Floats) -> Optimum:
     return Optimum(basis.frame, coefficients, errors, sorted(notes))
 
 
-def _by_vertex(task: Task, to_powers: Floats) -> tuple[Floats | float, Floats | float, bool]:
+def _by_vertex(task: DescentTask, to_powers: Floats) -> tuple[Floats | float, Floats | float, bool]:
     loss = cast(MeanLoss, task.objective)
     design, residuals = loss.design[0].T, -loss.residuals(task.start)[0]
     vertex = best_vertex(design, residuals, loss.weights)
@@ -71,7 +132,7 @@ def _by_vertex(task: Task, to_powers: Floats) -> tuple[Floats | float, Floats | 
     return theta, np.abs(to_powers[0] @ inverse) @ _rounding(loss, theta)[0, vertex.points], vertex.is_unique
 
 
-def _by_newton(task: Task, to_powers: Floats) -> tuple[Floats, Floats, bool]:
+def _by_newton(task: DescentTask, to_powers: Floats) -> tuple[Floats, Floats, bool]:
     """The error is the step that is left, and what rounding could move the minimum by."""
     descent = descend_in_rounds(task, _NEWTON)
     theta, loss = finite(descent.outcome.theta), cast(MeanLoss, task.objective)
@@ -80,7 +141,7 @@ def _by_newton(task: Task, to_powers: Floats) -> tuple[Floats, Floats, bool]:
         width = np.maximum(task.smoothing.last_width, 64 * EPSILON * size)[:, None]
         loss = replace(loss, curve=task.smoothing.curve, width=width)
     hessian = loss.hessian(theta)
-    model = Model.of(loss.gradient(theta), hessian, size)
+    model = Parabola.of(loss.gradient(theta), hessian, size)
     response = to_powers @ model.whitening @ model.whitening.mT @ loss.design
     from_labels = norm(response * (loss.weighted(theta, 2) * _rounding(loss, theta))[:, None])
     from_slopes = 4 * EPSILON * norm(response * loss.weighted(theta, 1)[:, None])

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from taylorfit.data.measure import Draw
 from taylorfit.engines.settings import Loss
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
-from taylorfit.sampling.streams import Draw
 
 
-class Rows(NamedTuple):
+class DesignRows(NamedTuple):
     """Some of a problem's points as rows of its design matrices, for all its K datasets."""
 
     design: Floats
@@ -35,7 +35,7 @@ class Problem(Struct, frozen=True):
     """Holds the points, so `Frame.covering(terms, box)` is a sound frame to start from."""
     draws: tuple[Draw, ...]
     """One a dataset: it sets the streams of `init` and of shuffling."""
-    rows: Callable[[Frame], Iterator[Rows]]
+    rows: Callable[[Frame], Iterator[DesignRows]]
     """All the points in blocks, in any frame of `terms`. Each call is a new pass, in constant memory."""
     progress: Callable[[float], None] = lambda share: None
     """Told the share of the work that is done, now and then."""

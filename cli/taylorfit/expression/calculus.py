@@ -1,11 +1,160 @@
-"""Symbolic derivatives, and what can be read off an expression's structure."""
+"""Symbolic derivatives, and what can be read off an expression: its degree, smoothness and separate factors."""
 
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain, product
 
 from taylorfit.expression.functions import EXTREMES, TABLE
 from taylorfit.expression.parser import formula_at
-from taylorfit.expression.separation import separate
 from taylorfit.expression.tree import Expression, add, call, integer, multiply, number, walk
+
+# An expression as a sum of products of factors in separate variables, so that its integral factorises.
+
+
+Product = list[Expression]
+Sum = list[Product]
+
+_ADDITION_RULES = {
+    "sin": ((1, "sin", "cos"), (1, "cos", "sin")),
+    "cos": ((1, "cos", "cos"), (-1, "sin", "sin")),
+    "sinh": ((1, "sinh", "cosh"), (1, "cosh", "sinh")),
+    "cosh": ((1, "cosh", "cosh"), (1, "sinh", "sinh")),
+}
+"""f(a + b) as the sum of sign * g(a) * h(b)."""
+
+
+def separate(expr: Expression, most: int = 4096) -> Sum:
+    """At most `most` products, in each of which no two factors share a variable.
+
+    What depends on one variable stays one factor, so its removable singularities stay removable.
+    """
+    done: dict[Expression, Sum] = {}
+    for node in walk(expr):
+        split = _split(node, [done[arg] for arg in node.args], most) if len(node.names) > 1 else None
+        helps = split and all(len(factor.names) < len(node.names) for factors in split for factor in factors)
+        done[node] = split if split and helps else [[node]]
+    return done[expr]
+
+
+def _split(node: Expression, args: list[Sum], most: int) -> Sum | None:
+    if node.op == "add":
+        return _sum(args, most) or _sum([[[term]] for term in node.args], most)
+    if node.op == "mul":
+        whole = [[[factor]] for factor in node.args]
+        return _rejoin_quotients(_distribute(args, most) or _distribute(whole, most) or [], node)
+    if node.op == "pow":
+        return _power(node, args, most)
+    if node.op == "exp":
+        return [[call("exp", part) for part in _independent_terms(args[0])]]
+    if node.op == "abs" and len(args[0]) == 1:
+        return [[call("abs", factor) for factor in args[0][0]]]
+    if node.op in _ADDITION_RULES:
+        parts = _independent_terms(args[0])
+        return _addition_theorem(node.op, parts) if 2 ** (len(parts) - 1) <= most else None
+    return None
+
+
+def _sum(terms: list[Sum], most: int) -> Sum | None:
+    """All the products, those in one and the same variable added into one."""
+    alone: dict[frozenset[str], list[Expression]] = {}
+    mixed: Sum = []
+    for factors in chain.from_iterable(terms):
+        if len(names := _names(factors)) > 1:
+            mixed.append(factors)
+        else:
+            alone.setdefault(names, []).append(multiply(*factors))
+    products = [[add(*parts)] for parts in alone.values()] + mixed
+    return products if len(products) <= most else None
+
+
+def _distribute(sums: list[Sum], most: int) -> Sum | None:
+    total = sums[0]
+    for other in sums[1:]:
+        if len(total) * len(other) > 4 * most:
+            return None
+        total = _collect(_disjoint([*left, *right], _multiplied) for left, right in product(total, other))
+    return total if len(total) <= most else None
+
+
+def _collect(products: Iterable[Product], name: str | None = None) -> Sum:
+    """Add up the products that differ only in their constant and their factor in `name`."""
+    groups: dict[frozenset[Expression], tuple[Product, list[Expression]]] = {}
+    for factors in products:
+        shared = [factor for factor in factors if factor.names not in ((), (name,))]
+        own = _multiplied(*(factor for factor in factors if factor.names in ((), (name,))))
+        groups.setdefault(frozenset(shared), (shared, []))[1].append(own)
+    collected = ((add(*owns) if len(owns) > 1 else owns[0], shared) for shared, owns in groups.values())
+    return [shared if shared and own.value == 1 else [own, *shared] for own, shared in collected]
+
+
+def _rejoin_quotients(products: Sum, node: Expression) -> Sum:
+    """Keep (sin(x + y) - sin(y))/x from falling into pieces that each have a pole."""
+    for factor in node.args:
+        if factor.op == "pow" and len(factor.names) == 1 and len(products) > 1:
+            unscaled = (_disjoint(_pieces(factors), _multiplied) for factors in products)
+            products = _collect(unscaled, factor.names[0])
+    return products
+
+
+def _power(node: Expression, args: list[Sum], most: int) -> Sum | None:
+    base, exponent = node.args
+    if not base.names and (base.op in ("e", "pi") or (base.op == "number" and base.value > 0)):
+        return [[base**part for part in _independent_terms(args[1])]]
+    count = integer(exponent)
+    if count is not None and len(args[0]) == 1:
+        return [[factor**count for factor in args[0][0]]]
+    return _distribute([args[0]] * count, most) if count is not None and 0 < count <= 64 else None
+
+
+def _addition_theorem(name: str, parts: list[Expression]) -> Sum:
+    if len(parts) == 1:
+        return [[call(name, parts[0])]]
+    return [
+        [sign * call(first, parts[0]), *rest]
+        for sign, first, second in _ADDITION_RULES[name]
+        for rest in _addition_theorem(second, parts[1:])
+    ]
+
+
+def _independent_terms(products: Sum) -> list[Expression]:
+    """Terms in separate variables that add up to the sum; its constant joins the first."""
+    terms = sorted(_disjoint([multiply(*factors) for factors in products], add), key=lambda term: bool(term.names))
+    return terms if terms[0].names else [add(*terms[:2]), *terms[2:]]
+
+
+def _disjoint(parts: list[Expression], join: Callable[..., Expression]) -> list[Expression]:
+    """Join the parts that share a variable, and the constants."""
+    groups: list[tuple[set[str], list[Expression]]] = []
+    for part in parts:
+        names, members = set(part.names or ("",)), [part]
+        for group in [group for group in groups if not names.isdisjoint(group[0])]:
+            groups.remove(group)
+            names, members = names | group[0], group[1] + members
+        groups.append((names, members))
+    return [join(*members) if len(members) > 1 else members[0] for _, members in groups]
+
+
+@lru_cache(maxsize=4096)
+def _multiplied(*factors: Expression) -> Expression:
+    """The product in a fixed order, so that a*b and b*a are collected."""
+    return multiply(*sorted(_pieces(factors), key=_text))
+
+
+def _pieces(factors: Iterable[Expression]) -> Product:
+    return [part for factor in factors for part in (factor.args if factor.op == "mul" else (factor,))]
+
+
+@lru_cache(maxsize=4096)
+def _text(factor: Expression) -> str:
+    return str(factor)
+
+
+def _names(factors: Product) -> frozenset[str]:
+    return frozenset(name for factor in factors for name in factor.names)
+
+
+# Symbolic derivatives, and what can be read off an expression's structure.
+
 
 __all__ = ["derivative", "is_smooth", "polynomial_degree", "separate", "spelled_out"]
 

@@ -1,17 +1,177 @@
-"""Every operation of an expression on its germ along a ray from the origin, x = direction * t^q for small t > 0.
+"""Every operation of an expression on its germ: a series in t > 0 that may start at any rational power."""
 
-On one side of the origin each sign is settled, so kinks, roots and logarithms all have expansions there.
-"""
-
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from flint import arb, arb_series
+from flint import arb, arb_poly, arb_series, ctx, fmpq
 
-from taylorfit.expression.exact import simple_fraction, to_ball, to_fraction
-from taylorfit.expression.expansion import ZERO, Arithmetic, Expansion, Unknown, bound
-from taylorfit.expression.functions import TABLE
+from taylorfit.expression.functions import CONSTANTS, TABLE
+from taylorfit.expression.tree import LARGEST_FOLD, Expression
+from taylorfit.polynomial.balls import exponent
+
+# Between exact rationals and balls.
+
+
+def to_ball(value: Fraction | int) -> arb:
+    return arb(value.numerator if value.denominator == 1 else fmpq(value.numerator, value.denominator))
+
+
+def leaf_ball(leaf: Expression) -> arb:
+    """A number, pi or e at the current precision."""
+    return to_ball(leaf.value) if leaf.op == "number" else CONSTANTS[leaf.op]()
+
+
+def to_fraction(value: arb) -> Fraction | None:
+    """A finite ball's midpoint, unless it is too large or too small to write out."""
+    mantissa, exponent = map(int, value.mid().man_exp())
+    return mantissa * Fraction(2) ** exponent if abs(exponent + mantissa.bit_length()) <= LARGEST_FOLD else None
+
+
+def simple_fraction(value: arb) -> Fraction | None:
+    """A fraction with a small denominator that a narrow ball cannot be told from."""
+    if not abs(value) < 2**53:
+        return None
+    nearest = Fraction(float(value)).limit_denominator(10**6)
+    return nearest if value.overlaps(to_ball(nearest)) else None
+
+
+# Series in t > 0 that start at any rational power and know how far they are valid.
+
+
+Power = int | Fraction
+
+MOST_TERMS = 2048
+MOST_RAMIFIED = 12
+_SMALL, _LARGE = arb((1, -128)), arb((1, 128))
+
+
+class Puiseux(NamedTuple):
+    """t^start * terms + O(t^end). The first term is not zero; with no terms, start = end."""
+
+    start: Power
+    terms: arb_poly
+    end: Power
+
+    @property
+    def known(self) -> bool:
+        return self.start < self.end
+
+    def shifted(self, power: Power) -> "Puiseux":
+        return Puiseux(_plain(self.start + power), self.terms, _plain(self.end + power))
+
+    def negated(self) -> "Puiseux":
+        return Puiseux(self.start, -self.terms, self.end)
+
+
+def bound(power: Power) -> Puiseux:
+    """O(t^power)."""
+    return Puiseux(power, arb_poly(), power)
+
+
+ZERO = bound(10**12)
+
+
+class Imprecise(Exception):
+    """A ball is too wide to tell from zero."""
+
+
+class Unknown(Exception):
+    """There is no expansion, or none with this many terms."""
+
+
+class Ramified(Exception):
+    """Fractional powers meet whole ones: start again with t^factor in place of t."""
+
+    def __init__(self, factor: int) -> None:
+        self.factor = factor
+
+
+class Arithmetic:
+    """Operations on expansions of `length` terms. A ball around zero that is narrower than 2^-depth is zero."""
+
+    def __init__(self, length: int, ramification: int, depth: int) -> None:
+        self.length, self.ramification = length * ramification, ramification
+        self.negligible = arb((1, -depth))
+        self.cancelled = False
+        """Whether a leading term was taken for zero without being exactly so."""
+        self.spread = 0
+        """The largest binary exponent of a leading term, where extreme: by so much may a false zero be magnified."""
+
+    def is_zero(self, value: arb, scale: int = 1) -> bool:
+        if value > 0 or value < 0:
+            return False
+        if not value.rad() * scale < self.negligible:
+            raise Imprecise
+        return True
+
+    def make(self, start: Power, terms: arb_poly, end: Power) -> Puiseux:
+        """The expansion with the terms past its end, and its leading zeros, removed."""
+        terms = terms.truncate(max(math.ceil(end - start), 0))
+        for skipped in range(terms.length()):
+            if not self.is_zero(leading := terms[skipped]):
+                if not _SMALL < abs(leading) < _LARGE:
+                    self.spread = max(self.spread, abs(exponent([leading])))
+                return Puiseux(_plain(start + skipped), terms.right_shift(skipped) if skipped else terms, end)
+            self.cancelled |= not leading.is_zero()
+        return bound(end)
+
+    def monomial(self, coefficient: arb, power: Power = 0) -> Puiseux:
+        return ZERO if coefficient.is_zero() else self.make(power, arb_poly([coefficient]), power + self.length)
+
+    def add(self, first: Puiseux, second: Puiseux) -> Puiseux:
+        if first.start > second.start:
+            first, second = second, first
+        end, offset = min(first.end, second.end), second.start - first.start
+        if second.start < end and self.is_whole(offset):
+            return self.make(first.start, first.terms + second.terms.left_shift(int(offset)), end)
+        return self.make(first.start, first.terms, min(end, second.start))
+
+    def multiply(self, first: Puiseux, second: Puiseux) -> Puiseux:
+        end = min(first.start + second.end, second.start + first.end)
+        return self.make(first.start + second.start, first.terms * second.terms, _plain(end))
+
+    def is_whole(self, power: Power) -> bool:
+        """Whether the power is an integer. Asks for a fresh start if an affordable one would make it so."""
+        factor = power.denominator
+        if factor > 1 and factor * self.ramification <= MOST_RAMIFIED and factor * self.length <= MOST_TERMS:
+            raise Ramified(factor)
+        return factor == 1
+
+    def of_unit(self, function: Callable[[arb_series], arb_series], value: Puiseux) -> Puiseux:
+        """The function of value / t^start."""
+        if not value.known:
+            raise Unknown
+        return self._apply(function, value.terms, value.end - value.start)
+
+    def compose(self, function: Callable[[arb_series], arb_series], value: Puiseux) -> Puiseux:
+        """A function that is analytic on the real line, of a value with a finite limit."""
+        if value.start < 0 or value.end <= 0:
+            raise Unknown
+        end = min(value.end, self.length)
+        if value.start < end and self.is_whole(value.start):
+            return self._apply(function, value.terms.left_shift(int(value.start)), end)
+        return self._apply(function, arb_poly(), min(end, value.start))
+
+    def _apply(self, function: Callable[[arb_series], arb_series], terms: arb_poly, end: Power) -> Puiseux:
+        count = math.ceil(end) if terms.length() > 1 else 1
+        outer, ctx.cap = ctx.cap, count
+        try:
+            return self.make(0, arb_poly(function(arb_series(terms, prec=count)).coeffs()), _plain(end))
+        finally:
+            ctx.cap = outer
+
+
+def _plain(power: Power) -> Power:
+    """Whole powers as int, whose arithmetic is much quicker than Fraction's."""
+    return power.numerator if power.denominator == 1 else power
+
+
+# Every operation of an expression on its germ along a ray from the origin, x = direction * t^q for small t > 0.
+#
+# On one side of the origin each sign is settled, so kinks, roots and logarithms all have expansions there.
+
 
 SLIGHT = Fraction(1, 10**15)
 """In remainders, t^-SLIGHT stands for log(t)."""
@@ -20,8 +180,8 @@ SLIGHT = Fraction(1, 10**15)
 class Germ(NamedTuple):
     """plain + logs * log(t). The logarithm is kept apart as long as it may cancel, as in log(sin(x)) - log(x)."""
 
-    plain: Expansion
-    logs: Expansion = ZERO
+    plain: Puiseux
+    logs: Puiseux = ZERO
 
 
 class NotReal(Exception):
@@ -37,11 +197,11 @@ class Germs(Arithmetic):
             return rule(self, *operands)
         return Germ(self.analytic(op, self.flat(*operands)))
 
-    def flat(self, germ: Germ) -> Expansion:
+    def flat(self, germ: Germ) -> Puiseux:
         """The germ with its logarithm moved into the remainder."""
         return germ.plain if germ.logs is ZERO else self.add(germ.plain, bound(germ.logs.start - SLIGHT))
 
-    def watched(self, germ: Germ) -> Expansion:
+    def watched(self, germ: Germ) -> Puiseux:
         """The argument of an operation that is singular at zero."""
         value = self.flat(germ)
         self.singular |= value.start != 0 or not value.known
@@ -82,7 +242,7 @@ class Germs(Arithmetic):
         size = self.positive_power(value.negated(), power)
         return Germ(size.negated() if count % 2 else size)
 
-    def positive_power(self, value: Expansion, power: arb) -> Expansion:
+    def positive_power(self, value: Puiseux, power: arb) -> Puiseux:
         if not value.known and power > 0:
             return bound(value.end * _exactly(power))
         unit = self.of_unit(lambda series: series.sqrt() if power == 0.5 else series**power, value)
@@ -120,7 +280,7 @@ class Germs(Arithmetic):
             germ = Germ(germ.plain, self.add(germ.logs, self.monomial(-germ.logs.terms[0])))
         return Germ(self.analytic("exp", self.flat(germ)).shifted(power or 0))
 
-    def analytic(self, name: str, value: Expansion) -> Expansion:
+    def analytic(self, name: str, value: Puiseux) -> Puiseux:
         series = TABLE[name].series
         if series is None:
             raise Unknown
@@ -129,7 +289,7 @@ class Germs(Arithmetic):
         self.singular = True
         return self.at_infinity(name, value)
 
-    def at_infinity(self, name: str, value: Expansion) -> Expansion:
+    def at_infinity(self, name: str, value: Puiseux) -> Puiseux:
         sign = (value.terms[0] > 0) - (value.terms[0] < 0)
         if (name, sign) in (("exp", -1), ("erfc", 1)):
             return ZERO

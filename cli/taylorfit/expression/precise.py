@@ -10,8 +10,8 @@ import numpy as np
 from flint import arb, ctx
 
 from taylorfit.errors import InputError
-from taylorfit.expression.exact import leaf_ball, simple_fraction, to_fraction
 from taylorfit.expression.functions import TABLE
+from taylorfit.expression.germs import leaf_ball, simple_fraction, to_fraction
 from taylorfit.expression.program import lower
 from taylorfit.expression.tree import Expression, rational, substitute, variable
 from taylorfit.polynomial.balls import Balls

@@ -1,20 +1,176 @@
-"""Taylor coefficients about the origin.
-
-The expression is expanded along rays. Where it is singular at the origin, the Taylor polynomial exists up to the
-order to which all the rays inside its domain agree on one polynomial.
-"""
+"""Taylor coefficients about the origin, from the germs along enough rays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from operator import itemgetter
+from typing import Any
 
 from flint import arb, ctx
 from msgspec import Struct
 
-from taylorfit.expression.expansion import Imprecise, Ramified
-from taylorfit.expression.germs import Germs
-from taylorfit.expression.homogeneous import Index, grid_direction, interpolate, probes, triangle, value_at
-from taylorfit.expression.rays import Rays
+from taylorfit.expression.germs import Germ, Germs, Imprecise, NotReal, Power, Puiseux, Ramified, Unknown, leaf_ball
+from taylorfit.expression.program import Step, lower
 from taylorfit.expression.tree import Expression
+
+# Taylor coefficients in t of an expression along rays x = direction * t.
+
+
+Direction = tuple[float, ...]
+
+
+class Rays:
+    """Rays that agree in the variables of a subexpression share its germ, which makes thousands of them cheap."""
+
+    def __init__(self, expr: Expression, order: int, germs: Germs) -> None:
+        self.names, self.order, self.germs = expr.names, order, germs
+        self.program = lower((expr,), "series")
+        self.reach: Power | float = math.inf
+        """The least order at which a ray's expansion ran out, where more terms might have helped."""
+        self.divided = False
+        """Whether a pole met another variable. Then the expression may be unbounded between the rays."""
+        self.axes: list[set[int]] = []
+        for step in self.program.steps:
+            own = set() if step.args else {self.names.index(name) for name in step.leaf.names}
+            self.axes.append(own.union(*(self.axes[arg] for arg in step.args)))
+        self.memos: list[tuple[Callable[[Direction], Any], dict[Any, Germ]]] = [
+            (itemgetter(*axes) if axes else len, {}) for axes in self.axes
+        ]
+
+    def along(self, direction: Direction) -> list[arb] | None:
+        """The coefficients up to the order, or as far as they exist. None if the ray is outside the domain."""
+        values: list[Germ] = []
+        try:
+            for place, (key, memo) in enumerate(self.memos):
+                if (germ := memo.get(shared := key(direction))) is None:
+                    germ = memo[shared] = self._germ(place, values, direction)
+                values.append(germ)
+        except NotReal:
+            return None
+        except Unknown:
+            self.reach = -math.inf
+            return []
+        return self._read(self.germs.flat(values[self.program.outputs[0]]))
+
+    def _germ(self, place: int, values: list[Germ], direction: Direction) -> Germ:
+        step = self.program.steps[place]
+        if not step.args:
+            return Germ(self._leaf(step, direction))
+        operands = [values[arg] for arg in step.args]
+        if len(self.axes[place]) > 1:
+            vanishing = step.op == "div" and operands[1].plain.start > 0
+            self.divided |= vanishing or operands[0].plain.start < 0 or operands[-1].plain.start < 0
+        constant_power = step.op == "pow" and not self.axes[step.args[1]]
+        return self.germs.apply("constant_pow" if constant_power else step.op, *operands)
+
+    def _leaf(self, step: Step, direction: Direction) -> Puiseux:
+        if step.leaf.names:
+            return self.germs.monomial(arb(direction[self.names.index(step.leaf.value)]), self.germs.ramification)
+        return self.germs.monomial(leaf_ball(step.leaf))
+
+    def _read(self, value: Puiseux) -> list[arb]:
+        """The terms in whole powers of x, up to the remainder or the first term in any other power."""
+        stride = self.germs.ramification
+        end = min(value.end, self.order * stride + 1)
+        found: dict[Power, arb] = {}
+        for power, term in enumerate(value.terms.coeffs()):
+            if (at := value.start + power) >= end:
+                break
+            if at >= 0 and at % stride == 0:
+                found[at] = term
+            elif not self.germs.is_zero(term):
+                end = at
+        if end == value.end <= self.order * stride:
+            self.reach = min(self.reach, end / stride)
+        return [found[power] if power in found else arb(0) for power in range(0, math.ceil(end), stride)]
+
+
+# A homogeneous polynomial from its values in enough directions.
+#
+# The coefficient of t^k along x = d*t is the Taylor polynomial's part of degree k, evaluated at d. With d's first
+# component held fixed, that is a polynomial of total degree k in the others, and Newton interpolation on a
+# triangular grid recovers it one axis at a time.
+
+
+Index = tuple[int, ...]
+
+GRID_STEP = 2.0**-8
+"""The grid stays near its first direction, and so inside the expression's domain."""
+
+
+def probes(count: int) -> Iterator[Direction]:
+    """Directions with no simple relation between components: on both sides of each axis plane and near each axis."""
+    base = [1 + round(1000 * math.sin(axis) % 1 * 2**20) / 2**20 for axis in range(count)]
+    found = [base]
+    for axis in range(count if count > 1 else 0):
+        found.append([-part if other == axis else part for other, part in enumerate(base)])
+        found.append([part if other == axis else part * 2.0**-30 for other, part in enumerate(base)])
+    for direction in found:
+        yield tuple(direction)
+        yield tuple(-part for part in direction)
+
+
+@lru_cache(maxsize=128)
+def triangle(count: int, degree: int) -> list[Index]:
+    """Every index with `count` entries that add up to at most `degree`."""
+    choices = combinations_with_replacement(range(count + 1), degree) if count else [()]
+    return [tuple(map(choice.count, range(count))) for choice in choices]
+
+
+def grid_direction(base: Direction, index: Index) -> Direction:
+    return (*base[:1], *(_node(part, step) for part, step in zip(base[1:], index, strict=True)))
+
+
+def interpolate(base: Direction, degree: int, values: dict[Index, arb]) -> dict[Index, arb]:
+    """Coefficients by power, from the values on `triangle(len(base) - 1, degree)`, which are overwritten."""
+    lines = list(_lines(base, degree))
+    for convert in (_divide_differences, _expand_newton):
+        for nodes, indices in lines:
+            line = [values[index] for index in indices]
+            convert(nodes, line)
+            values.update(zip(indices, line, strict=True))
+    scales = [arb(base[0]) ** -power for power in range(degree + 1)]
+    return {(degree - sum(index), *index): value * scales[degree - sum(index)] for index, value in values.items()}
+
+
+def value_at(coefficients: Mapping[Index, arb], direction: Direction) -> arb:
+    parts = [arb(part) for part in direction]
+    terms = (
+        math.prod((part**power for part, power in zip(parts, powers, strict=True) if power), start=coefficient)
+        for powers, coefficient in coefficients.items()
+    )
+    return sum(terms, arb(0))
+
+
+def _node(part: float, step: int) -> float:
+    return part * (1 + step * GRID_STEP)
+
+
+def _lines(base: Direction, degree: int) -> Iterator[tuple[list[arb], list[Index]]]:
+    """The grid's lines of two or more points, axis by axis."""
+    for axis, part in enumerate(base[1:] if degree else ()):
+        nodes = [arb(_node(part, step)) for step in range(degree + 1)]
+        for rest in triangle(len(base) - 2, degree - 1):
+            yield nodes, [(*rest[:axis], step, *rest[axis:]) for step in range(degree - sum(rest) + 1)]
+
+
+def _divide_differences(nodes: list[arb], line: list[arb]) -> None:
+    for level in range(1, len(line)):
+        width = nodes[level] - nodes[0]
+        line[level:] = [(right - left) / width for left, right in zip(line[level - 1 :], line[level:], strict=False)]
+
+
+def _expand_newton(nodes: list[arb], line: list[arb]) -> None:
+    for level in reversed(range(len(line) - 1)):
+        line[level:-1] = [low - nodes[level] * high for low, high in zip(line[level:], line[level + 1 :], strict=False)]
+
+
+# Taylor coefficients about the origin.
+#
+# The expression is expanded along rays. Where it is singular at the origin, the Taylor polynomial exists up to the
+# order to which all the rays inside its domain agree on one polynomial.
+
 
 Parts = list[dict[Index, arb]]
 """Coefficients by power, for each total degree from 0 as far as they exist."""

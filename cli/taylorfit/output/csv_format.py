@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Raw, json
 from numpy.typing import NDArray
 
-from taylorfit.runner.result import BLOCK_ROWS, Table
+from taylorfit.study.result import BLOCK_ROWS, Table
 
 Layout = dict[str, list[str] | None]
 """What CSV forgets. For each column: None if it holds floats, else those of its texts that do not read as text."""

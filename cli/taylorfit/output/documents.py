@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 
-from taylorfit.output.findings.verdict import heading, subject, verdict
 from taylorfit.output.formats import leading_table, ordered_tables
 from taylorfit.output.numbers import FULL_DIGITS, has_values, numbers, settings
 from taylorfit.output.text import printable
-from taylorfit.runner.result import Result, Table
+from taylorfit.output.verdicts import heading, subject, verdict
+from taylorfit.study.result import Result, Table
 
 _SUMMARY_ROWS = 200
 _BRIEF_DIGITS = 4

@@ -1,10 +1,18 @@
-"""The choice of output format. Each is imported only when asked for."""
+"""The choice of output format, strict JSON, and the result that stands for a dry run."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+from msgspec import json
 
-from taylorfit.runner.result import Result, Table
+from taylorfit.config.cells import Cell, Experiment
+from taylorfit.data.distributions import Plan
+from taylorfit.study.result import Result, Table
+
+# The choice of output format. Each is imported only when asked for.
+
 
 LEADING_TABLES = {"descent": "trajectory", "advise": "candidates", "plan": "cells", "list": "runs"}
 
@@ -26,8 +34,6 @@ def document_chunks(results: Sequence[Result], form: str) -> Iterator[bytes]:
         return
     for number, result in enumerate(results):
         if form == "json":
-            from taylorfit.output.json_format import json_chunks
-
             yield from json_chunks(result)
         else:
             from taylorfit.output.documents import latex_chunks, markdown_chunks
@@ -50,3 +56,45 @@ def _csv(results: Sequence[Result]) -> Iterator[bytes]:
         for result, table in zip(results, tables, strict=True)
     )
     return csv_chunks(named, list(names))
+
+
+# Results as strict JSON, written a block of rows at a time.
+
+
+def json_chunks(result: Result) -> Iterator[bytes]:
+    """`result.to_dict()` on one line."""
+    yield json.encode(result.header()).removesuffix(b"}")
+    for name, table in result.main_tables().items():
+        yield b"," + json.encode(name) + b":["
+        for number, part in enumerate(table.blocks()):
+            yield b"," * bool(number) + _rows(part)
+        yield b"]"
+    yield b"}\n"
+
+
+def _rows(table: Table) -> bytes:
+    rows = zip(*map(table.values, table.columns), strict=True)
+    return json.encode(list(map(dict, map(partial(zip, table.columns), rows))))[1:-1]
+
+
+# What a config would run, as a result that every format can print.
+
+
+def plan_result(experiment: Experiment) -> Result:
+    cells = experiment.cells
+    columns = {axis: [cell.coordinates[place] for cell in cells] for place, axis in enumerate(experiment.axes)}
+    columns.setdefault("optimizer", [", ".join(optimizer.label for optimizer in cell.optimizers) for cell in cells])
+    columns.setdefault("degree", [cell.terms.degree if cell.terms else "auto" for cell in cells])
+    columns["term_count"] = [cell.terms.count if cell.terms else None for cell in cells]
+    if "sampling.n" not in columns:
+        columns["n"] = list(map(_points, cells))
+    columns.setdefault("repeats", [cell.repeats or 1 for cell in cells])
+    table = Table({name: np.array(values, dtype=object) for name, values in columns.items()})
+    facts = {"axes": list(experiment.axes), "fits": sum(len(cell.optimizers) * (cell.repeats or 1) for cell in cells)}
+    return Result("plan", experiment.name, experiment.config, {"cells": table}, facts=facts)
+
+
+def _points(cell: Cell) -> Any:
+    if isinstance(cell.source, Plan):
+        return cell.source.n or "inf"
+    return len(cell.source.y)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taylorfit.runner.result import WHOLE_COLUMNS, Table
+from taylorfit.study.result import WHOLE_COLUMNS, Table
 
 FULL_DIGITS = 10
 BRIEF_DIGITS = 3

@@ -5,11 +5,13 @@ in ball arithmetic and shared shifts cancel, so rounding happens only after the 
 """
 
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from flint import arb, ctx
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres, midpoints, radii, zeros
 from taylorfit.polynomial.frames import Frame
@@ -18,7 +20,7 @@ from taylorfit.polynomial.terms import Indices, Terms
 MOST_DIGITS = 15
 
 
-def pick(values: Floats, rows: Indices) -> Floats:
+def pick(values: NDArray[Any], rows: Indices) -> NDArray[Any]:
     """Those rows of an array, whose single row may stand for all."""
     return values if len(values) == 1 else values[rows]
 
@@ -61,6 +63,8 @@ class Shift(Struct, frozen=True, eq=False):
     coefficients: Floats
     power: int
     powers: Estimate
+    identity: object = field(default_factory=object)
+    """Survives `take`, so that the same rows of one shift cancel however they were picked."""
 
     @staticmethod
     def of(frame: Frame, coefficients: Floats, power: int = 0, error: Floats | float = 0.0) -> "Shift":
@@ -75,10 +79,10 @@ class Shift(Struct, frozen=True, eq=False):
         """The rows of shifts that share their frame and power."""
         values, errors = (np.vstack([getattr(shift.powers, part) for shift in shifts]) for part in ("value", "error"))
         coefficients = np.vstack([shift.coefficients for shift in shifts])
-        return replace(shifts[0], coefficients=coefficients, powers=Estimate(values, errors))
+        return Shift(shifts[0].frame, coefficients, shifts[0].power, Estimate(values, errors))
 
     def take(self, rows: Indices) -> "Shift":
-        return Shift(self.frame, pick(self.coefficients, rows), self.power, self.powers.take(rows))
+        return replace(self, coefficients=pick(self.coefficients, rows), powers=self.powers.take(rows))
 
     def averaged(self, share: float) -> "Shift":
         """With this share of its error. That of the change to powers, which all rows have in common, stays."""
@@ -92,7 +96,7 @@ class Shift(Struct, frozen=True, eq=False):
         column = factors[:, None]
         error = self.powers.error + 3 * EPSILON * np.abs(self.powers.value)
         powers = Estimate(self.powers.value * column, error * column)
-        return replace(self, coefficients=self.coefficients * column, powers=powers)
+        return Shift(self.frame, self.coefficients * column, self.power, powers)
 
 
 class Polynomials(Struct, frozen=True, eq=False, dict=True):
@@ -168,8 +172,9 @@ class Polynomials(Struct, frozen=True, eq=False, dict=True):
 
     def _differing_shifts(self, other: "Polynomials") -> list[tuple[int, Shift]]:
         """Those of self − other that do not cancel, each with its sign."""
-        added = [(1, shift) for shift in self.shifts if shift not in other.shifts]
-        return added + [(-1, shift) for shift in other.shifts if shift not in self.shifts]
+        shared = {shift.identity for shift in self.shifts} & {shift.identity for shift in other.shifts}
+        signed = [(1, shift) for shift in self.shifts] + [(-1, shift) for shift in other.shifts]
+        return [(sign, shift) for sign, shift in signed if shift.identity not in shared]
 
 
 def _add_up(start: Estimate, shifts: list[tuple[int, Shift]]) -> Estimate:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from taylorfit.config.experiment import Experiment
+from taylorfit.config.cells import Experiment
 from taylorfit.errors import InputError
-from taylorfit.runner.run import RunOptions, data_digests
 from taylorfit.store.files import writing_to
 from taylorfit.store.saving import digest
+from taylorfit.study.run import RunOptions, data_digests
 
 
 class FolderJournal(Struct, frozen=True):

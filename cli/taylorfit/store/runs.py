@@ -12,8 +12,8 @@ import numpy as np
 
 from taylorfit.errors import InputError
 from taylorfit.output.csv_format import Layout, parse_csv
-from taylorfit.runner.result import FORMAT, Result, Table
 from taylorfit.store.saving import LATEST, RECORD
+from taylorfit.study.result import FORMAT, Result, Table
 
 _LIST_COLUMNS = ("name", "id", "kind", "time", "subject", "path")
 

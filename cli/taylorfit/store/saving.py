@@ -1,9 +1,10 @@
-"""A result's way into `results/NAME/ID/`."""
+"""A result's way into `results/NAME/ID/`, and the Make rules that say when it is out of date."""
 
 import hashlib
 import os
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,13 +13,25 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
+from taylorfit.config.cells import Experiment
 from taylorfit.config.schema import dump_config
 from taylorfit.errors import RunError
 from taylorfit.output.csv_format import csv_chunks, layout_of
 from taylorfit.output.documents import markdown_summary
-from taylorfit.runner.result import Result
-from taylorfit.store.files import Content, move_files, remove_abandoned, staging_folder, write_files, writing_to
+from taylorfit.store.files import (
+    Content,
+    add_files,
+    move_files,
+    remove_abandoned,
+    staging_folder,
+    write_files,
+    writing_to,
+)
+from taylorfit.study.result import Result
 from taylorfit.version import VERSION
+
+# A result's way into `results/NAME/ID/`.
+
 
 RECORD = "run.json"
 LATEST = "latest"
@@ -86,3 +99,49 @@ def _link_latest(folder: Path, out: Path) -> None:
     with suppress(OSError), staging_folder(out) as staging:
         (staging / LATEST).symlink_to(folder.name, target_is_directory=True)
         move_files(staging, folder.parent, [LATEST])
+
+
+# The files that a run keeps only when asked. Their makers are slow to import.
+
+
+def extra_files(result: Result, plot: bool, samples_of: Experiment | None = None) -> dict[str, Content]:
+    files: dict[str, Content] = {}
+    if plot:
+        from taylorfit.output.plots.figures import render_plots
+
+        files |= render_plots(result)
+    if samples_of:
+        from taylorfit.study.stored import sample_tables
+
+        files["samples.csv"] = csv_chunks(sample_tables(samples_of))
+    return files
+
+
+# Make rules that say when a run is out of date, as a C compiler writes them for headers.
+
+
+def write_depfile(path: Path, configs: Sequence[str], results: Sequence[Result]) -> None:
+    """The target is `path` without its suffix. It is stale when an input is newer or a stored run is gone."""
+    data = [file for result in results for key in ("data", "sweep") for file in _files_in(result.config.get(key))]
+    inputs = [_escaped(file) for file in dict.fromkeys([*configs, *data]) if os.path.isfile(file)]
+    records = [_escaped(f"{result.path}/{RECORD}") for result in results]
+    target = _escaped(str(path.with_suffix("")))
+    lines = [f"{target}: {' '.join(inputs)}"]
+    lines += [f"{target}: $(if $(wildcard {record}),,{record})" for record in records]
+    # An empty rule lets Make go on when the file is gone.
+    lines += [f"{file}:" for file in inputs + records]
+    add_files(path.parent, {path.name: os.fsencode("\n".join(lines) + "\n")})
+
+
+def _files_in(value: Any) -> Iterator[str]:
+    """A stored config names its data files by absolute path."""
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _files_in(child)
+    elif isinstance(value, str) and os.path.isabs(value):
+        yield value
+
+
+def _escaped(name: str) -> str:
+    """Make has no escape for some signs, but it expands wildcards, so `?` stands for them."""
+    return re.sub(r"[^\w./^+@-]", "?", name)

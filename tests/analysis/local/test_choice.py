@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from taylorfit.analysis.local.choice import Choice, choose_model
-from taylorfit.analysis.local.intervals import taylor_intervals
-from taylorfit.analysis.local.residuals import residual_notes
+from taylorfit.analysis.intervals import Choice, choose_model, taylor_intervals
+from taylorfit.analysis.residuals import residual_notes
 from taylorfit.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")

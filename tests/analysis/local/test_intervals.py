@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from taylorfit.analysis.local.intervals import taylor_intervals
+from taylorfit.analysis.intervals import taylor_intervals
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from taylorfit.analysis.local.quantiles import student_975, variance_ratio_score
-from taylorfit.analysis.local.residuals import residual_notes
+from taylorfit.analysis.residuals import residual_notes, student_975, variance_ratio_score
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from taylorfit.commands.group import taylorfit
+from taylorfit.data.dataset import DataSpec
+from taylorfit.data.reader import read_data
 from taylorfit.errors import InputError
-from taylorfit.sampling.datafile.reader import read_data
-from taylorfit.sampling.datafile.spec import DataSpec
 
 TABLE = [["x", "y"], [950, 1.234], [1.2, -3]]
 

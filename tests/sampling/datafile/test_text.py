@@ -10,10 +10,10 @@ from fractions import Fraction
 import pytest
 from flint import arb
 
+from taylorfit.data import text
+from taylorfit.data.dataset import DataSpec
+from taylorfit.data.reader import read_data
 from taylorfit.errors import InputError
-from taylorfit.sampling.datafile import text
-from taylorfit.sampling.datafile.reader import read_data
-from taylorfit.sampling.datafile.spec import DataSpec
 
 X, Y = [-1.5, 0.25, 1200.0], [0.223, 1.284, -3.0]
 ROWS = "-1.5,0.223\n0.25,1.284\n1200,-3\n"
@@ -316,7 +316,7 @@ def test_what_is_no_file_is_refused(tmp_path):
 def test_a_small_file_does_not_import_polars(tmp_path):
     (tmp_path / "d.csv").write_text(ROWS)
     script = (
-        "import pathlib, sys; from taylorfit.sampling.datafile import reader, spec;"
+        "import pathlib, sys; from taylorfit.data import reader, dataset as spec;"
         "reader.read_data(spec.DataSpec(pathlib.Path('d.csv'))); assert 'polars' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -3,13 +3,24 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from taylorfit.output.findings.causes import CAUSES, UNSPLIT, gap_steps
+from taylorfit.output.cells import CAUSES, UNSPLIT, gap_steps
 from taylorfit.output.numbers import has_values
-from taylorfit.output.plots.scales import framing, sizes, use_log
 from taylorfit.output.plots.scene import Scene
-from taylorfit.output.plots.sheet import BLACK, BLUE, PALE, VERMILION, Sheet, marker_style, short, term_title
+from taylorfit.output.plots.sheet import (
+    BLACK,
+    BLUE,
+    PALE,
+    VERMILION,
+    Sheet,
+    framing,
+    marker_style,
+    short,
+    sizes,
+    term_title,
+    use_log,
+)
 from taylorfit.polynomial.balls import Floats
-from taylorfit.runner.result import Table
+from taylorfit.study.result import Table
 
 _NORMAL_95 = 1.959964
 _MOST_BARS = 31

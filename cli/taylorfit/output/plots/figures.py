@@ -6,18 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 from taylorfit.errors import InputError
-from taylorfit.output.findings.verdict import heading
-from taylorfit.output.plots.advice import candidates_map, trade_picture
-from taylorfit.output.plots.agreement import agreement_picture
 from taylorfit.output.plots.coefficients import gap_picture, intervals_picture
-from taylorfit.output.plots.curves import before_after_picture, fit_picture
-from taylorfit.output.plots.descent import loss_picture, steps_picture
-from taylorfit.output.plots.landscape import path_picture
+from taylorfit.output.plots.curves import agreement_picture, before_after_picture, fit_picture
+from taylorfit.output.plots.descent import loss_picture, path_picture, steps_picture
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
-from taylorfit.output.plots.sweep import Sweep
+from taylorfit.output.plots.sweep import Sweep, candidates_map, trade_picture
+from taylorfit.output.verdicts import heading
 from taylorfit.polynomial.balls import computing
-from taylorfit.runner.result import Result
+from taylorfit.study.result import Result
 
 Drawing = Callable[[], Sheet | None]
 """Gives None where the result has nothing to show."""

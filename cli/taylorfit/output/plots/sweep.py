@@ -1,22 +1,160 @@
-"""A sweep: each coefficient's gap along a key, and over two keys as a heat map."""
+"""Results along swept keys, as lines and heat maps: a sweep's gaps, and the candidates of `advise`."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.ticker import MaxNLocator
+from msgspec import Struct
 
-from taylorfit.output.findings.cells import Indices, owners, term_places
-from taylorfit.output.findings.sweep import term_name
-from taylorfit.output.findings.trend import distances
-from taylorfit.output.numbers import has_values
+from taylorfit.output.cells import Indices, codes, owners, term_places
+from taylorfit.output.numbers import are_numbers, described, has_values, setting
 from taylorfit.output.plots.coefficients import spread_ends
-from taylorfit.output.plots.keys import Key, section
-from taylorfit.output.plots.maps import draw_maps
-from taylorfit.output.plots.scales import framing, is_wide, sizes, use_best_scale, use_log
 from taylorfit.output.plots.scene import brief
-from taylorfit.output.plots.sheet import BLACK, GREY, Sheet, Style, line_style, marker_style, short, term_title
+from taylorfit.output.plots.sheet import (
+    BLACK,
+    GREY,
+    PALE,
+    Sheet,
+    Style,
+    framing,
+    is_wide,
+    line_style,
+    log_ticks,
+    marker_style,
+    set_ticks,
+    short,
+    sizes,
+    term_title,
+    use_best_scale,
+    use_log,
+)
+from taylorfit.output.trends import distances, term_name
 from taylorfit.polynomial.balls import Floats
-from taylorfit.runner.result import Result, Table
+from taylorfit.study.result import Result, Table
+from taylorfit.study.stored import matching
+
+# Swept keys as axes, and sections through a table of many keys.
+
+
+_MOST_LABELS = 10
+
+
+class Key(Struct, frozen=True):
+    name: str
+    values: list[Any]
+    """The distinct ones: numbers ascending, and text as it came."""
+    ranks: Indices
+    """For each row of the table, its value's place among them."""
+    is_ordered: bool
+
+    @staticmethod
+    def of(table: Table, name: str) -> "Key":
+        values, ranks = list(dict.fromkeys(table[name].tolist())), codes(table[name])
+        if not are_numbers(values):
+            return Key(name, values, ranks, False)
+        order = np.argsort(np.array(values, dtype=float))
+        return Key(name, [values[place] for place in order], np.argsort(order)[ranks], name != "seed")
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether a scale can hold the values. None can with `inf`, or with 0 beside values that span decades."""
+        if not self.is_ordered or self.values[-1] == "inf":
+            return False
+        return self.values[0] != 0 or not _is_geometric(np.array(self.values[1:], dtype=float))
+
+    @property
+    def positions(self) -> Floats:
+        """Of the values along an axis."""
+        return np.array(self.values if self.is_numeric else range(len(self.values)), dtype=float)
+
+    def spread(self, most: int) -> list[int]:
+        """The ranks of at most this many values, both ends among them."""
+        stride = -(-(len(self.values) - 1) // (most - 1)) or 1
+        ranks = list(range(0, len(self.values), stride))
+        last = len(self.values) - 1
+        return ranks[: len(ranks) - (last - ranks[-1] < stride * 0.6)] + [last]
+
+    def text(self, rank: int, most: int = 16) -> str:
+        value = self.values[rank]
+        if self.is_numeric and isinstance(value, float):
+            nearest = np.abs(np.delete(self.positions, rank) - value).min(initial=np.inf)
+            value = float(f"{value:.3g}") if nearest > 0.002 * abs(value) else value
+        return short(setting(value), most)
+
+    def mark(self, axes: Axes) -> None:
+        """Make this the x axis."""
+        x = self.positions
+        if not self.is_numeric:
+            self.mark_ranks(axes)
+            axes.set_xlim(-0.5, len(x) - 0.5)
+        elif _is_geometric(x):
+            use_log(axes, "x", x)
+        else:
+            axes.set_xlim(framing([x]))
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=bool((x % 1 == 0).all()), steps=[1, 2, 4, 5, 10]))
+            if len(x) <= 5 and np.diff(x).min(initial=np.inf) > np.ptp(x) / 6 > 1e-3 * np.abs(x).max():
+                set_ticks(axes.xaxis, x.tolist())
+        axes.set_xlabel(short(self.name))
+
+    def mark_ranks(self, axes: Axes) -> None:
+        """Label the x axis with the values, evenly spaced."""
+        ranks = self.spread(6 if self.is_ordered or len(self.values) > _MOST_LABELS else _MOST_LABELS)
+        texts = [self.text(rank) for rank in ranks]
+        is_crowded = (max(map(len, texts)) + 1) * len(texts) > 28
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        axes.set_xticks(ranks, texts, **slant)
+        axes.set_xlabel(short(self.name))
+
+
+def _is_geometric(x: Floats) -> bool:
+    return len(x) > 2 and x[0] > 0 and x[-1] > 12 * x[0] and x[-1] - x[-2] > 2 * (x[1] - x[0])
+
+
+def section(table: Table, held: list[Key], at: int) -> tuple[np.ndarray, list[str]]:
+    """The rows that agree with row `at` on the held keys, and a remark that says so."""
+    names, row = [key.name for key in held], table[at]
+    return matching(table, row, names), [f"At {short(described(row, names), 150)}."] * bool(held)
+
+
+# Heat maps of sizes over two keys.
+
+
+def draw_maps(sheet: Sheet, measures: dict[str, Floats], across: Key, up: Key, rows: np.ndarray) -> None:
+    """A panel for each measure, which has a value for each row of the keys' table."""
+    for axes, (title, values) in zip(sheet.grid(len(measures), 2.7), measures.items(), strict=True):
+        grid = np.full((len(up.values), len(across.values)), np.nan)
+        grid[up.ranks[rows], across.ranks[rows]] = np.abs(values[rows])
+        grid[np.isinf(grid)] = np.nan
+        _draw_map(axes, grid)
+        across.mark_ranks(axes)
+        axes.set_yticks(up.spread(8), [up.text(rank, 12) for rank in up.spread(8)])
+        axes.set(title=title, ylabel=short(up.name, 24))
+        if np.isnan(grid).any():
+            sheet.remarks.append("A grey cell has no value.")
+        if (grid == 0).any():
+            sheet.remarks.append("An exact 0 has the darkest colour.")
+
+
+def _draw_map(axes: Axes, grid: Floats) -> None:
+    size, is_log = sizes([grid]), is_wide([grid], 10)
+    norm = LogNorm(size.min(), size.max()) if is_log else Normalize(0, size.max())
+    colours = colormaps["viridis"].with_extremes(bad=PALE)
+    shown = np.clip(grid, norm.vmin, norm.vmax)
+    image = axes.imshow(shown, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
+    bar = axes.figure.colorbar(image, ax=axes, pad=0.02, use_gridspec=False)
+    if is_log:
+        set_ticks(bar.ax.yaxis, log_ticks(size.min(), size.max()))
+    row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
+    axes.plot(column, row, "*", color="white", mec=BLACK, mew=0.6, ms=11, label="smallest", clip_on=False)
+    axes.grid(False)
+
+
+# A sweep: each coefficient's gap along a key, and over two keys as a heat map.
+
 
 _MOST_TERMS = 5
 _MOST_LINES = 4
@@ -159,3 +297,64 @@ def _draw_reference(axes: Axes, key: Key, rows: Indices, values: Floats, label: 
     marker = "_" if dashes == ":" else "+"
     style = {"linestyle": dashes} if key.is_ordered else {"linestyle": "", "marker": marker, "markersize": 12}
     axes.plot(key.positions[key.ranks[rows]], values, color=BLACK, linewidth=1.2, label=label, **style)
+
+
+# The candidates of `advise`: bias against spread along each key, and the RMSE over two.
+
+
+_MEASURES = {"rmse": "RMSE", "bias": "|bias|", "std": "spread"}
+_MOST_KEYS = 4
+
+
+def trade_picture(result: Result) -> Sheet | None:
+    table = _candidates(result)
+    keys = _free_keys(table)
+    if not keys or not sizes([table["rmse"]]).size:
+        return None
+    sheet = Sheet(f"Bias against spread for the coefficient of {short(result.facts['term'], 20)}")
+    sheet.remarks += ["Each panel holds the other keys at the best candidate."] * (len(keys) > 1)
+    for axes, key in zip(sheet.grid(min(len(keys), _MOST_KEYS), 3.0), keys, strict=False):
+        rows = in_order(key, section(table, [other for other in keys if other is not key], 0)[0])
+        x, values = key.positions[key.ranks], np.abs([table[name][rows] for name in _MEASURES])
+        for place, label in enumerate(_MEASURES.values()):
+            if values[place].any():
+                axes.plot(x[rows], np.where(values[place] > 0, values[place], np.nan), **key_style(key, place, label))
+        axes.plot(x[0], table["rmse"][0], "*", color=BLACK, markersize=12, label="best")
+        least = sizes([values[0]]).min(initial=np.inf) / 100
+        use_best_scale(axes, np.where(values > 0, np.maximum(values, least), 0))
+        key.mark(axes)
+    return sheet
+
+
+def candidates_map(result: Result) -> Sheet | None:
+    table = _candidates(result)
+    keys = _free_keys(table)
+    if len(keys) < 2:
+        return None
+    sheet = Sheet(f"Every candidate for the coefficient of {short(result.facts['term'], 20)}")
+    rows, sheet.remarks = section(table, keys[2:], 0)
+    if not sizes([table["rmse"][rows]]).size:
+        return None
+    draw_maps(sheet, {"RMSE": table["rmse"]}, keys[1], keys[0], rows)
+    return sheet
+
+
+def _candidates(result: Result) -> Table:
+    """Where both ends of the window vary, its width is what matters."""
+    table = result.tables["candidates"]
+    ends = [table.columns.get(f"sampling.{end}") for end in ("low", "high")]
+    if any(end is None or not all(type(value) in (int, float) for value in end) for end in ends):
+        return table
+    widths = np.diff(np.array(ends, dtype=float), axis=0)[0]
+    is_alike = all(np.array_equal(codes(widths), codes(end)) for end in np.array(ends))
+    return Table(table.columns | {"window width": widths}) if is_alike else table
+
+
+def _free_keys(table: Table) -> list[Key]:
+    """The keys that vary, less those that move in step with a later one, as a window's ends do with its width."""
+    keys: list[Key] = []
+    for name in reversed([name for name in table.columns if name not in _MEASURES]):
+        ranks = codes(table[name])
+        if ranks.any() and not any(np.array_equal(ranks, codes(table[key.name])) for key in keys):
+            keys.insert(0, Key.of(table, name))
+    return keys

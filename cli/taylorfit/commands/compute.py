@@ -1,0 +1,168 @@
+"""The commands that compute a result: `run`, `descent`, `advise` and `series`."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from taylorfit.commands import options
+from taylorfit.commands.printing import exit_on_failure, print_results
+from taylorfit.commands.streams import progress_bar
+from taylorfit.config.cells import Experiment
+from taylorfit.config.load import load_descent, load_experiment
+from taylorfit.errors import InputError
+from taylorfit.store.journal import resuming
+from taylorfit.store.saving import extra_files, require_writable, save_result, write_depfile
+from taylorfit.study.advice import advise
+from taylorfit.study.descent import run_descent
+from taylorfit.study.result import Result
+from taylorfit.study.run import RunOptions, run_experiment
+from taylorfit.study.series import series_result
+
+
+@click.command("run")
+@click.argument("configs", nargs=-1, type=options.CONFIG, metavar="[CONFIG]...")
+@options.override_options
+@options.format_option
+@options.out_option
+@click.option("--dry-run", is_flag=True, help="Check the config and list its cells. Fit and write nothing.")
+@options.plot_option
+@click.option("--save-samples", is_flag=True, help="Store the points and labels as samples.csv.")
+@click.option("--save-repeats", is_flag=True, help="Store every repeat's coefficients as repeats.csv.")
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all, if faster]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first fit that fails.")
+@options.strict_option
+@options.depfile_option
+def run_command(
+    configs: tuple[str, ...],
+    overrides: list[tuple[str, Any]],
+    form: str,
+    out: Path,
+    dry_run: bool,
+    plot: bool,
+    save_samples: bool,
+    save_repeats: bool,
+    jobs: int | None,
+    scheduler: str | None,
+    fail_fast: bool,
+    strict: bool,
+    depfile: Path | None,
+) -> None:
+    """Fit each CONFIG, its sweep and repeats included, and explain each coefficient's gap from Taylor's.
+
+    A CONFIG of - is read from standard input. With --target or --data, and --degree, none is needed.
+    """
+    experiments = [load_experiment(options.config_source(config, overrides), overrides) for config in configs or [None]]
+    if dry_run:
+        from taylorfit.output.formats import plan_result
+
+        print_results(list(map(plan_result, experiments)), form)
+        return
+    require_writable(out)
+    settings = RunOptions(jobs=jobs, scheduler=scheduler, fail_fast=fail_fast, keep_repeats=save_repeats)
+    with ExitStack() as journals:
+        # A run can still refuse its input, so none is stored until all are done.
+        results = []
+        for experiment in experiments:
+            results.append(_compute(experiment, settings, out, journals))
+            if fail_fast and "failed" in results[-1].fits["status"]:
+                break
+        stored = [
+            save_result(result, out, extra_files(result, plot, experiment if save_samples else None))
+            for result, experiment in zip(results, experiments, strict=False)
+        ]
+    if depfile:
+        write_depfile(depfile, configs, stored)
+    print_results(stored, form)
+    exit_on_failure(stored, form, strict)
+
+
+def _compute(experiment: Experiment, settings: RunOptions, out: Path, journals: ExitStack) -> Result:
+    journal = journals.enter_context(resuming(experiment, settings, out))
+    with progress_bar(experiment.name) as progress:
+        return run_experiment(experiment, settings, journal, progress)
+
+
+@click.command("descent")
+@click.argument("config", type=options.CONFIG, required=False)
+@options.override_options
+@options.format_option
+@options.out_option
+@options.plot_option
+@options.strict_option
+@options.depfile_option
+def descent_command(
+    config: str | None,
+    overrides: list[tuple[str, Any]],
+    form: str,
+    out: Path,
+    plot: bool,
+    strict: bool,
+    depfile: Path | None,
+) -> None:
+    """Set each step's change in the loss beside its first-, second- and third-order Taylor terms.
+
+    CONFIG is a fit's, or has the keys objective, start and optimizer.
+    """
+    loaded = load_descent(options.config_source(config, overrides), overrides)
+    require_writable(out)
+    with progress_bar(loaded.name) as progress:
+        result = run_descent(loaded, progress)
+    stored = [save_result(result, out, extra_files(result, plot))]
+    if depfile:
+        write_depfile(depfile, [config or "-"], stored)
+    print_results(stored, form)
+    exit_on_failure(stored, form, strict)
+
+
+@click.command("advise")
+@click.argument("config", type=options.CONFIG, required=False)
+@click.option("--term", type=click.IntRange(0, 100), required=True, metavar="K", help="The power to estimate.")
+@click.option("--tolerance", type=float, metavar="RMSE", help="Also find the smallest n that has this RMSE or less.")
+@options.override_options
+@options.format_option
+@options.out_option
+@options.plot_option
+def advise_command(
+    config: str | None,
+    term: int,
+    tolerance: float | None,
+    overrides: list[tuple[str, Any]],
+    form: str,
+    out: Path,
+    plot: bool,
+) -> None:
+    """Rank degrees and windows by how well they estimate the Taylor coefficient of power K.
+
+    The candidates are the cells of CONFIG's sweep, or without one a range of degrees and windows.
+    """
+    experiment = load_experiment(options.config_source(config, overrides), overrides, default_degree=max(term, 1))
+    require_writable(out)
+    with progress_bar(experiment.name) as progress:
+        result = advise(experiment, term, tolerance, progress)
+    print_results([save_result(result, out, extra_files(result, plot), question=[term, tolerance])], form)
+
+
+# With no short options, -x^2 and -sinh(x) pass as the expression.
+@click.command("series", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("expression", metavar="EXPR")
+@click.option("--order", type=int, required=True, metavar="N", help="The highest total degree.")
+@click.option("--center", default="0", metavar="C", help="A number, or x=0,y=1 for several variables.  [default: 0]")
+@options.format_option
+def series_command(expression: str, order: int, center: str, form: str) -> None:
+    """Print the Taylor coefficients of EXPR. Nothing is stored."""
+    print_results([series_result(expression, order, parse_center(center))], form)
+
+
+def parse_center(text: str) -> str | dict[str, str]:
+    if "=" not in text:
+        return text
+    # Only a comma before NAME= separates: the others belong to min(a, b) and its like.
+    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
+    center = {name.strip(): value.strip() for name, _, value in pairs}
+    if len(center) < len(pairs) or not all(center) or not all(center.values()):
+        raise InputError(f"--center: expected each variable once, as in x=0,y=1, not {text}")
+    return center

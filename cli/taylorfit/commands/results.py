@@ -1,0 +1,112 @@
+"""The commands that read stored results: `list`, `show`, `export` and `report`."""
+
+import os
+from pathlib import Path
+
+import click
+from msgspec import json
+
+from taylorfit.commands import options
+from taylorfit.commands.printing import print_results
+from taylorfit.commands.streams import tell, write_bytes, write_text
+from taylorfit.output.code import LANGUAGES
+from taylorfit.output.export import chosen_fit, export_code
+from taylorfit.output.text import printable
+from taylorfit.store.files import add_files
+from taylorfit.store.runs import list_runs, open_result
+from taylorfit.study.result import FORMAT
+
+
+@click.command("list")
+@options.format_option
+@options.out_option
+def list_command(form: str, out: Path) -> None:
+    """List the stored results, newest first."""
+    print_results([list_runs(out)], form)
+
+
+@click.command("show")
+@click.argument("reference", metavar="RESULT")
+@options.format_option
+@options.out_option
+def show_command(reference: str, form: str, out: Path) -> None:
+    """Print a stored result. RESULT is a name, for its latest run, or NAME/ID, or a run's folder."""
+    print_results([open_result(reference, out)], form)
+
+
+@click.command("export")
+@click.argument("reference", metavar="RESULT")
+@click.option(
+    "--to", "language", type=click.Choice(list(LANGUAGES), case_sensitive=False), required=True, help="The language."
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["float64", "float32"], case_sensitive=False),
+    default="float64",
+    help="Of the coefficients and the arithmetic.  [default: float64]",
+)
+@click.option("--name", metavar="NAME", help="The function's name.  [default: poly_ and the result's name]")
+@click.option("--optimizer", metavar="LABEL", help="Which optimizer's fit, if there are several.")
+@click.option("--cell", "cells", multiple=True, metavar="KEY=VALUE", help="Which cell of a sweep. Repeatable.")
+@options.text_or_json_option("The code alone, or JSON with its range and errors.")
+@options.out_option
+def export_command(
+    reference: str,
+    language: str,
+    precision: str,
+    name: str | None,
+    optimizer: str | None,
+    cells: tuple[str, ...],
+    form: str,
+    out: Path,
+) -> None:
+    """Print a stored polynomial as a function in Horner form, headed by its range and its measured error.
+
+    RESULT is a name, for its latest run, or NAME/ID, or a run's folder.
+    """
+    wishes = [*map(_wish, cells), *([("optimizer", optimizer)] if optimizer else [])]
+    result = open_result(reference, out)
+    export = export_code(result, chosen_fit(result, wishes), language, precision, name)
+    write_bytes([json.encode(export.to_dict()), b"\n"] if form == "json" else [export.code.encode()])
+    for note in export.notes:
+        tell(f"note: {note}")
+
+
+def _wish(text: str) -> tuple[str, str]:
+    key, sign, value = text.partition("=")
+    if not sign:
+        raise click.BadParameter("it must be KEY=VALUE, such as degree=3.", param_hint="'--cell'")
+    return key.strip(), value.strip()
+
+
+@click.command("report")
+@click.argument("reference", metavar="RESULT")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write the page.  [default: report.html in the run's folder]",
+)
+@options.text_or_json_option("How to print the page's path.")
+@options.out_option
+def report_command(reference: str, output: Path | None, form: str, out: Path) -> None:
+    """Write a stored result as one HTML page with plots, which needs no network, and print its path.
+
+    RESULT is a name, for its latest run, or NAME/ID, or a run's folder.
+    """
+    if output and os.path.exists(output) and not os.path.isfile(output):
+        raise click.BadParameter("it must be an ordinary file.", param_hint="'--output'")
+    result = open_result(reference, out)
+    # Not at the top, so that --help and a mistyped name do not wait for matplotlib.
+    from taylorfit.output.report import render_report
+
+    page, notes = render_report(result)
+    path = Path(os.path.realpath(output or f"{result.path}/report.html"))
+    add_files(path.parent, {path.name: page})
+    if form == "json":
+        write_bytes([json.encode({"format": FORMAT, "path": str(path), "notes": notes}), b"\n"])
+    else:
+        write_text(printable(str(path)))
+    for note in notes:
+        tell(f"note: {note}")

@@ -1,0 +1,1 @@
+"""Least squares, right to the digits that it states."""

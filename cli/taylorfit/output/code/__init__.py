@@ -1,1 +1,0 @@
-"""A stored polynomial as source code."""

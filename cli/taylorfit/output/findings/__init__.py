@@ -1,1 +1,0 @@
-"""What a result's numbers say, in plain sentences that any format can show."""

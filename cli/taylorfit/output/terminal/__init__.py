@@ -1,1 +1,0 @@
-"""The terminal view of each kind of result."""

@@ -1,1 +1,0 @@
-"""Exact least squares, on a sample or under a distribution."""

@@ -1,1 +1,0 @@
-"""Least squares under a distribution: quadrature rules, and the limit that they converge to."""

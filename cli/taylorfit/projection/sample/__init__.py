@@ -1,1 +1,0 @@
-"""Least squares on a sample: in float64 with an error bound, and in balls where that falls short."""

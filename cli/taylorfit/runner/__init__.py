@@ -1,1 +1,0 @@
-"""From a config to its tables: cells, batches that share a sample, and workers."""

@@ -1,1 +1,0 @@
-"""Which degree and window estimate one coefficient best."""

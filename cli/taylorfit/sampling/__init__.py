@@ -1,1 +1,0 @@
-"""Where the points come from: distributions and data files."""

@@ -1,1 +1,0 @@
-"""Reading a table of measurements from a text file, a workbook or a NumPy array."""

@@ -1,0 +1,152 @@
+"""Running an experiment: its tasks done or resumed, and their rows gathered into a result."""
+
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from taylorfit.config.cells import Experiment
+from taylorfit.errors import InputError, RunError
+from taylorfit.lstsq.gram import reporting
+from taylorfit.machine import available_cores
+from taylorfit.study.batches import Task, arrange, check_memory
+from taylorfit.study.evaluate import Request, evaluate_task
+from taylorfit.study.facts import data_sets, describe
+from taylorfit.study.result import Result
+from taylorfit.study.tally import Collector, Outcome
+
+Progress = Callable[[float], None]
+"""Told the share of the work that is done."""
+
+_WORTH_SAVING_SECONDS = 0.5
+_WORTH_FORKING_SECONDS = 0.12
+_MOST_HISTORIES = 64
+
+
+class RunOptions(Struct, frozen=True):
+    jobs: int | None = None
+    scheduler: str | None = None
+    fail_fast: bool = False
+    keep_repeats: bool = False
+
+
+class Journal(Protocol):
+    """Keeps finished tasks, so that an interrupted run can go on."""
+
+    def load(self, key: str) -> bytes | None: ...
+
+    def save(self, key: str, content: bytes) -> None: ...
+
+
+def data_digests(experiment: Experiment) -> list[str]:
+    return [data.digest for data in data_sets(experiment)]
+
+
+@contextmanager
+def blamed_on(origin: str) -> Iterator[None]:
+    """Errors found while running name the config that they come from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    except MemoryError:
+        raise RunError(f"{origin}: out of memory; lower n, the degree or the number of repeats") from None
+
+
+def run_experiment(
+    experiment: Experiment, options: RunOptions, journal: Journal | None = None, progress: Progress | None = None
+) -> Result:
+    with blamed_on(experiment.origin), np.errstate(all="ignore"):
+        tasks = arrange(experiment.cells)
+        collector = Collector(experiment, options.keep_repeats)
+        with closing(_Schedule(experiment, tasks, options, journal, progress).outcomes(collector.notes)) as outcomes:
+            for outcome in outcomes:
+                collector.add(outcome)
+                if options.fail_fast and outcome.has_failure:
+                    collector.stop()
+                    break
+        tables = collector.tables()
+    facts = describe(experiment) | ({"stopped_early": True} if collector.is_cut_short else {})
+    notes = [note for data in data_sets(experiment) for note in data.notes] + collector.sentences()
+    return Result("run", experiment.name, experiment.config, tables, list(dict.fromkeys(notes)), facts)
+
+
+class _Schedule:
+    def __init__(
+        self,
+        experiment: Experiment,
+        tasks: list[Task],
+        options: RunOptions,
+        journal: Journal | None,
+        progress: Progress | None,
+    ) -> None:
+        self.tasks, self.options, self.journal = tasks, options, journal if len(tasks) > 1 else None
+        self.request = Request(bool(experiment.axes), options.keep_repeats, len(experiment.cells) <= _MOST_HISTORIES)
+        self.most_jobs = check_memory(tasks, options.keep_repeats)
+        self.costs = [sum(batch.seconds for batch in task) for task in tasks]
+        self.progress, self.total, self.done, self.shown = progress, 0.0, 0.0, 0.0
+
+    def outcomes(self, notes: dict[str, None]) -> Generator[Outcome, None, None]:
+        """Every task's outcome in order: from the journal where it is there, and else computed and saved."""
+        saved = {number: outcome for number in range(len(self.tasks)) if (outcome := self._load(number))}
+        if saved:
+            notes[f"Resumed an interrupted run: {len(saved):,} of its {len(self.tasks):,} batches were done."] = None
+        pending = [number for number in range(len(self.tasks)) if number not in saved]
+        self.total = sum(self.costs[number] for number in pending)
+        started, unsaved = time.monotonic(), {}
+        with closing(self._compute(pending)) as computed:
+            for number in range(len(self.tasks)):
+                if number in saved:
+                    yield saved.pop(number)
+                    continue
+                outcome = next(computed)
+                if self.journal is not None:
+                    unsaved[number] = outcome
+                    if time.monotonic() - started > _WORTH_SAVING_SECONDS:
+                        for key in list(unsaved):
+                            self.journal.save(self._key(key), unsaved.pop(key).encode())
+                self.done += self.costs[number]
+                self._report(0.0, 0.0)
+                yield outcome
+
+    def _key(self, number: int) -> str:
+        return f"{number}-of-{len(self.tasks)}"
+
+    def _load(self, number: int) -> Outcome | None:
+        content = self.journal.load(self._key(number)) if self.journal else None
+        return Outcome.decode(content) if content else None
+
+    def _report(self, cost: float, share: float) -> None:
+        self.shown = max(self.shown, (self.done + cost * share) / self.total)
+        if self.progress:
+            self.progress(self.shown)
+
+    def _compute(self, pending: list[int]) -> Generator[Outcome, None, None]:
+        tasks, jobs = [self.tasks[number] for number in pending], self._jobs(len(pending))
+        if self.options.scheduler is None and jobs == 1:
+            for number in pending:
+                with reporting(partial(self._report, self.costs[number])):
+                    outcome = evaluate_task(self.tasks[number], self.request)
+                yield outcome
+            return
+        from taylorfit.study.workers import dask_cluster, in_order, local_pool
+
+        if self.options.scheduler is None:
+            with local_pool(jobs, self.request) as submit:
+                yield from in_order(submit, tasks, 4 * jobs)
+        else:
+            with dask_cluster(self.options.scheduler, self.request) as (submit, slots):
+                yield from in_order(submit, tasks, 16 + 4 * slots)
+
+    def _jobs(self, tasks: int) -> int:
+        jobs = self.options.jobs
+        if jobs is None:
+            # Where workers cannot be forked, each spends a while on its imports.
+            worth = _WORTH_FORKING_SECONDS * (1 if sys.platform == "linux" else 20)
+            jobs = available_cores() if self.total > worth else 1
+        return max(1, min(jobs, tasks, self.most_jobs))
