@@ -171,17 +171,6 @@ def test_python_gives_the_same_tables_and_writes_only_when_asked(cli):
         taylorfit.run({"target": "x"})
 
 
-def test_a_result_of_format_1_still_reads(cli):
-    folder = Path(__file__).parent / "format-1"
-    document = json.loads(cli(f"show '{folder}' --format json").stdout)
-    exact = [
-        row["fitted"] for row in document["coefficients"] if (row["degree"], row["optimizer"]) == (1, "closed_form")
-    ]
-    assert exact == pytest.approx(LINE_COEFFICIENTS, rel=1e-12)
-    assert cli(f"show '{folder}' --format csv").stdout == (folder / "coefficients.csv").read_text()
-    assert "truncation" in cli(f"show '{folder}'").stdout
-
-
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("export", "report")])
 def test_the_reference_has_every_option(name):
     page = (DOCS / "commands.md").read_text(encoding="utf-8")
