@@ -88,12 +88,15 @@ def fit(config, repeat=0):
             columns, [labels], penalty=[mp.mpf(repr(cell.ridge)) * any(powers) for powers in cell.terms.powers]
         )[0][0]
     residuals = [y - mp.fdot(best, row) for y, row in zip(labels, zip(*columns, strict=True), strict=True)]
+    square = mp.fdot(residuals, residuals)
     return {
         "sample": sample,
         "labels": noisy,
         "optimum": best,
         "std_error": [cell.noise * mp.sqrt(inverse[i, i]) for i in range(len(columns))],
-        "train_rms": mp.sqrt(mp.fdot(residuals, residuals) / len(points)),
+        "train_rms": mp.sqrt(square / len(points)),
+        # What the residual could move each coefficient by, against which a zero's digits are counted.
+        "zero_scale": [mp.sqrt(square * inverse[i, i]) for i in range(len(columns))],
     }
 
 
@@ -115,11 +118,19 @@ def floats(values):
     return np.array([float(value) for value in values])
 
 
-def correct_digits(found, exact):
-    """For each value; 17 where it is the nearest float64 to the exact one, and infinite for a reported zero."""
-    return np.array(
-        [
-            np.inf if value == 0 else 17 if value == float(true) else float(-mp.log10(abs(value - true) / abs(value)))
-            for value, true in zip(found, exact, strict=True)
-        ]
-    )
+def correct_digits(found, exact, negligible=0):
+    """For each value; 17 where it is the nearest float64 to the exact one, and 0 where it is missing.
+
+    A reported zero has no right digit, unless the exact value is at most `negligible`: one bound, or one for each
+    value. An exact zero can come out of the oracle as a tiny number.
+    """
+
+    def digits(value, true, bound):
+        if value == float(true) or (value == 0 and abs(true) <= bound):
+            return 17
+        if value == 0 or not np.isfinite(value):
+            return 0
+        return float(-mp.log10(abs(value - true) / abs(value)))
+
+    bounds = np.broadcast_to(negligible, len(found))
+    return np.array([digits(*each) for each in zip(found, exact, bounds, strict=True)])

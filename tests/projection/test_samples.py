@@ -14,6 +14,8 @@ from taylorfit.lstsq import tolerances as accuracy
 TARGETS = ["exp(x)", "sin(x)", "sigmoid(2*x)", "1/(1+25*x^2)", "abs(x-0.3)", "erf(x)", "sqrt(abs(x))", "x^7+x"]
 NARROW_GRID = {"distribution": "grid", "low": -1e-8, "high": 1e-8, "n": 40}
 PLANE = {"n": 150, "variables": {"x": {"distribution": "normal", "std": 0.01}, "y": {"low": 0, "high": 0.02}}}
+NEGLIGIBLE = 1e-150
+"""Above what the oracle's 400 digits leave of an exact zero."""
 
 
 @pytest.fixture(autouse=True)
@@ -41,13 +43,12 @@ def check(config, least=10):
     result, exact = taylorfit.run(config), oracle.fit(config)
     table = result.coefficients
     assert table["digits"].min() >= least
-    assert (oracle.correct_digits(table["fitted"], exact["optimum"]) >= table["digits"]).all()
-    assert all(abs(true) < 1e-150 for value, true in zip(table["fitted"], exact["optimum"], strict=True) if not value)
+    assert (oracle.correct_digits(table["fitted"], exact["optimum"], NEGLIGIBLE) >= table["digits"]).all()
     np.testing.assert_allclose(table["std_error"], oracle.floats(exact["std_error"]), rtol=1e-9)
     assert result.fits["train_rms"][0] == pytest.approx(float(exact["train_rms"]), rel=1e-7, abs=1e-200)
     for column, later, earlier in (("gap_noise", "labels", "sample"), ("gap_objective", "optimum", "labels")):
         steps = [after - before for after, before in zip(exact[later], exact[earlier], strict=True)]
-        assert oracle.correct_digits(table[column], steps).min() >= 9
+        assert oracle.correct_digits(table[column], steps, NEGLIGIBLE).min() >= 9
     return table, exact
 
 
@@ -62,7 +63,10 @@ def test_the_float64_error_bound_holds_by_itself(seed, monkeypatch):
     config = random_config(seed)
     table = taylorfit.run(config).coefficients
     claimed = table["digits"] > 0
-    found = oracle.correct_digits(np.nan_to_num(table["fitted"]), oracle.fit(config)["optimum"])
+    exact = oracle.fit(config)
+    # Without a second solve a coefficient can be lost in its error bound. It is then 0, to the digits stated.
+    lost = np.fmax(oracle.floats(exact["zero_scale"]) * 10 ** -table["digits"], NEGLIGIBLE)
+    found = oracle.correct_digits(table["fitted"], exact["optimum"], lost)
     assert (found[claimed] >= table["digits"][claimed]).all()
 
 
