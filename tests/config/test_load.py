@@ -184,7 +184,6 @@ def test_swept_files_show_without_their_folder(folder):
     [
         ("data: gone.csv\ndegree: 1", "case.yaml:1: data.file: there is no file"),
         ("data: two.csv\ndegree: 3", "4 terms need at least 4 distinct points, but the sample has only 3"),
-        ("data: two.csv\ndegree: 1\nnoise: 1", "case.yaml:3: noise: does not go with data"),
         ("data: two.csv\ndegree: 1\nrepeats: 2", "repeats: does not go with data"),
         ("data: two.csv\ndegree: 1\nsampling: grid", "sampling: does not go with data"),
         ("data: two.csv\ndegree: auto\nterms: odd", "auto needs"),

@@ -1,15 +1,27 @@
 """Every combination of the swept keys as a checked cell: all that a run needs, with nothing left to parse."""
 
+import math
+import re
 from collections.abc import Callable, Collection
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from taylorfit.config.keys import MAX_TERMS, MAX_VARIABLES
+from taylorfit.config.keys import MAX_DEGREE, MAX_TERMS, MAX_VARIABLES
 from taylorfit.config.nodes import Node, listed, plain, shown, suggestion, word
-from taylorfit.config.space import check_are_variables, data_set, source, space, variables
-from taylorfit.config.view import View, check_not_parameters, check_parameters, count, formula, near_name, real, shared
+from taylorfit.config.space import check_are_variables, data_set, source, space, variables, weight
+from taylorfit.config.view import (
+    View,
+    check_not_parameters,
+    check_parameters,
+    constant,
+    count,
+    formula,
+    near_name,
+    real,
+    shared,
+)
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Plan
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, DESCENT_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
@@ -18,6 +30,12 @@ from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.terms import Terms
 
 # A checked config: all that the runner needs, with nothing left to parse.
+
+
+Powers = tuple[int, ...]
+Fixed = tuple[tuple[Powers, Expression | None], ...]
+
+_COEFFICIENT = re.compile(r"[cd][0-9]{1,9}(_[0-9]{1,9})*")
 
 
 class Cell(Struct, frozen=True):
@@ -31,6 +49,7 @@ class Cell(Struct, frozen=True):
     """In `variables`, with parameters bound and the center not yet subtracted. Optional for data."""
     source: Plan | DataSet
     noise: float
+    """The labels' standard deviation: added to a drawn sample, known for data."""
     terms: Terms | None
     """None for `degree: auto`."""
     ridge: float
@@ -39,6 +58,11 @@ class Cell(Struct, frozen=True):
     seed: int
     repeats: int | None
     """None where the config has no `repeats`."""
+    fixed: Fixed = ()
+    """The powers of each held term, in sorted order, and its coefficient: a constant, or None for Taylor's."""
+    weight: Expression | str | None = None
+    """What multiplies each residual: "relative", or an expression like `target`."""
+    minimum_norm: str | None = None
 
 
 class _Loaded(Struct, frozen=True):
@@ -112,6 +136,49 @@ def _listed_orders(view: View, chosen: Node, degree: Node | None) -> tuple[int, 
     if top < orders[-1] and all(axis.path != ("degree",) for axis in view.axes):
         raise chosen.error(f"lists the power {orders[-1]}, but degree is {top}")
     return tuple(order for order in orders if order <= top)
+
+
+def named_coefficient(view: View, node: Node, name: str) -> tuple[Powers, int] | None:
+    """The powers of a name such as c2 or d1_1, and how many times the coefficient it is. None for any other name."""
+    if not _COEFFICIENT.fullmatch(name):
+        return None
+    powers = tuple(map(int, name[1:].split("_")))
+    names, fitted = variables(view), terms(view)
+    if len(powers) != len(names):
+        example = name[0] + "_".join(map(str, (*powers, *[0] * len(names))[: len(names)]))
+        raise node.error(f"{name} needs one power for each variable ({listed(names, 'and')}), as in {example}")
+    order, degree = sum(powers), fitted.degree if fitted else MAX_DEGREE
+    if order > degree:
+        raise node.error(f"{name} is of degree {order}, but the highest is {degree}")
+    if fitted and order not in fitted.orders:
+        raise node.error(f"{name} is of degree {order}, which is not among the terms")
+    return powers, math.prod(map(math.factorial, powers)) if name[0] == "d" else 1
+
+
+@shared
+def _fixed(view: View) -> Fixed:
+    names: dict[Powers, str] = {}
+    values: dict[Powers, Expression | None] = {}
+    for name, node in view.entries("fixed").items():
+        if node.value is None:
+            continue
+        named = named_coefficient(view, node, name)
+        if named is None:
+            raise node.error("names no coefficient; write c0, c1, ... for coefficients or d0, d1, ... for derivatives")
+        powers, multiple = named
+        if names.setdefault(powers, name) != name:
+            raise node.error(f"{name} and {names[powers]} are the same term; fix it once")
+        if word(node) and not view.find("target"):
+            raise node.error("taylor needs a target to expand; give one, or a number here")
+        values[powers] = None if word(node) else constant(view, node) / multiple
+    if (fitted := terms(view)) and len(values) == fitted.count:
+        raise view.error("fixed", "holds every term, which leaves nothing to fit; raise the degree or free a term")
+    return tuple((powers, values[powers]) for powers in sorted(values))
+
+
+@shared
+def _minimum_norm(view: View) -> str | None:
+    return word(view.setting("minimum_norm"))
 
 
 @shared
@@ -229,7 +296,18 @@ def expand(view: View, build: Callable[[View, tuple[Any, ...]], Built]) -> list[
 
 
 def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
-    cell = Cell(coordinates, *space(view), source(view), _noise(view), terms(view), *method(view), *_draws(view))
+    cell = Cell(
+        coordinates,
+        *space(view),
+        source(view),
+        _noise(view),
+        terms(view),
+        *method(view),
+        *_draws(view),
+        fixed=_fixed(view),
+        weight=weight(view),
+        minimum_norm=_minimum_norm(view),
+    )
     _check(view, cell)
     return cell
 
@@ -237,8 +315,9 @@ def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
 @shared
 def _noise(view: View) -> float:
     noise = real(view, view.setting("noise"))
-    if noise and data_set(view):
-        raise view.error("noise", "does not go with data; for the labels' own errors, use data.sigma")
+    for key in ("sigma", "covariance"):
+        if noise and view.find("data", key):
+            raise view.error("noise", f"does not go with data.{key}, which already gives the labels' errors")
     return noise
 
 
@@ -250,24 +329,41 @@ def _draws(view: View) -> tuple[int, int | None]:
 
 def _check(view: View, cell: Cell) -> None:
     """What no part can tell by itself."""
-    size = cell.terms.count if cell.terms else 0
+    size = cell.terms.count - len(cell.fixed) if cell.terms else 0
     if not isinstance(cell.source, Plan):
-        _check_enough(view, "data", cell.source.x.shape[1], size)
+        _check_correlated(view, cell, cell.source)
+        _check_enough(view, cell, "data", len(cell.source.y), size)
     elif cell.source.n is None:
         _check_infinite(view, cell, cell.source)
     else:
-        _check_enough(view, "sampling.n", cell.source.n, size)
+        _check_enough(view, cell, "sampling.n", cell.source.n, size)
     for optimizer in cell.optimizers:
         if isinstance(optimizer.init, tuple) and len(optimizer.init) != size:
-            there = f"there are {size} terms" if size else "degree: auto leaves the number of terms open"
+            there = f"there are {_free_terms(cell, size)}" if size else "degree: auto leaves the number of terms open"
             raise view.error("optimizer.init", f"lists {len(optimizer.init)} coefficients, but {there}")
 
 
-def _check_enough(view: View, key: str, points: int, size: int) -> None:
-    if points < size:
-        key = "sampling.step" if key == "sampling.n" and view.find("sampling", "step") else key
-        cause = f"{size} terms need at least {size} distinct points, but the sample has only {points}"
-        raise view.error(key, f"{cause}; lower the degree or add points")
+def _free_terms(cell: Cell, size: int) -> str:
+    return f"{size} free terms" if cell.fixed else f"{size} terms"
+
+
+def _check_enough(view: View, cell: Cell, key: str, points: int, size: int) -> None:
+    is_squared = cell.loss.name == "squared"
+    if points >= size or is_squared and (cell.minimum_norm or cell.ridge):
+        return
+    if key == "sampling.n" and view.find("sampling", "step"):
+        key = "sampling.step"
+    cause = f"{_free_terms(cell, size)} need at least {size} distinct points, but the sample has only {points}"
+    remedy = "set minimum_norm or a positive ridge" + ("" if is_squared else " with the squared loss")
+    raise view.error(key, f"{cause}; lower the degree or add points, or {remedy}")
+
+
+def _check_correlated(view: View, cell: Cell, data: DataSet) -> None:
+    has_matrix = data.covariance is not None
+    if cell.loss.name != "squared" and (has_matrix or data.systematic):
+        raise view.error("data.covariance" if has_matrix else "data.systematic", "goes only with the squared loss")
+    if has_matrix and cell.terms is None:
+        raise view.error("data.covariance", "does not go with degree: auto; give a degree")
 
 
 def _check_infinite(view: View, cell: Cell, plan: Plan) -> None:

@@ -91,6 +91,12 @@ _DATA = {
     "x": KeyRule("The input column, by name or by number from 1, or a list of them.", "column", item=_COLUMN),
     "y": KeyRule("The column of labels.", "column"),
     "sigma": KeyRule("The column of each label's standard deviation.", "column"),
+    "covariance": KeyRule("A file with the labels' covariance matrix, relative to the config.", "path"),
+    "systematic": KeyRule(
+        "An error shared by all rows: a constant, a column's name or an expression, or a list of them.",
+        "expression",
+        item=KeyRule(kind="expression"),
+    ),
     "separator": KeyRule("What stands between the cells of a row.", "text"),
     "decimal": KeyRule("The decimal mark.", "text"),
     "encoding": KeyRule("The text encoding.", "text"),
@@ -138,12 +144,26 @@ FIT = KeyRule(
         "center": KeyRule("The point of expansion: a number, or one a variable.", "number", entry=NUMBER, default="0"),
         "sampling": KeyRule("How the points are drawn.", keys=_SAMPLING, short_for="distribution"),
         "data": KeyRule("A file of points and labels, in place of sampling.", keys=_DATA, short_for="file"),
-        "noise": KeyRule("The standard deviation of Gaussian label noise.", "number", low=0, high=1e150, default="0"),
+        "noise": KeyRule(
+            "The labels' standard deviation: added to a sample, known for data.",
+            "number",
+            low=0,
+            high=1e150,
+            default="0",
+        ),
         "degree": KeyRule("The total degree; auto picks one for a data file.", "count", ("auto",), 0, MAX_DEGREE),
         "terms": KeyRule(
             "Fit only these total degrees.",
             words=("all", "odd", "even"),
             item=KeyRule(kind="count", low=0, high=MAX_DEGREE),
+        ),
+        "fixed": KeyRule(
+            "Coefficients (c0, c1_0) or derivatives (d2) held at a number, or at Taylor's.",
+            entry=KeyRule(kind="number", words=("taylor",)),
+        ),
+        "weight": KeyRule("An expression in the variables that multiplies each residual.", "expression", ("relative",)),
+        "minimum_norm": KeyRule(
+            "With more terms than points, the norm that the exact fit makes least.", words=("monomial", "orthogonal")
         ),
         "ridge": KeyRule("The weight of the penalty on the coefficients' squares.", "number", low=0, default="0"),
         "loss": KeyRule(

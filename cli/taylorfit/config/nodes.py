@@ -87,6 +87,7 @@ OTHER_NAMES = {
     "max": "high",
     "tol": "tolerance",
     "path": "file",
+    "cov": "covariance",
 }
 """What other tools call our keys and values."""
 

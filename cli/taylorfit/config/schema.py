@@ -81,7 +81,7 @@ def _sweep_schema() -> Schema:
         "type": ["object", "null"],
         "properties": axes,
         "patternProperties": {
-            r"^(parameters|center|sampling\.variables|optimizer\.options)\.": {"type": ["array", "object"]}
+            r"^(parameters|center|fixed|sampling\.variables|optimizer\.options)\.": {"type": ["array", "object"]}
         },
         "additionalProperties": False,
     }

@@ -1,11 +1,14 @@
 """A cell's variables, center and target, and where its points come from."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from taylorfit.config.keys import DISTRIBUTION_KEYS, MAX_POINTS, MAX_VARIABLES
-from taylorfit.config.nodes import Node, listed, plain, shown, suggestion, word
+from taylorfit.config.nodes import Node, is_decimal, listed, plain, shown, suggestion, word
 from taylorfit.config.view import (
     View,
     check_name,
@@ -15,9 +18,10 @@ from taylorfit.config.view import (
     count,
     formula,
     near_name,
+    real,
     shared,
 )
-from taylorfit.data.dataset import DataSet, DataSpec
+from taylorfit.data.dataset import LABEL, Column, DataSet, DataSpec, matches
 from taylorfit.data.distributions import DISTRIBUTIONS, Distribution, Grid, Plan, build_distribution
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression, number, substitute, variable, walk
@@ -46,15 +50,20 @@ def data_set(view: View) -> DataSet | None:
     for key in ("sampling", "repeats"):
         if view.find(key):
             raise view.error(key, "does not go with data, as the file's rows are the one sample")
-    keys = plain(node)
+    keys = {key: value for key, value in plain(node).items() if key not in ("covariance", "systematic")}
     if "file" not in keys:
         raise node.error("needs a file")
     if "x" in keys:
         keys["x"] = tuple(keys["x"]) if isinstance(keys["x"], list) else (keys["x"],)
-    spec = DataSpec(**keys | {"file": Path(keys["file"])})
-    if not os.path.exists(spec.file):
-        raise view.error("data.file", f"there is no file {shown(str(spec.file), 1000)}")
-    return _read(view, spec)
+    spec = DataSpec(Path(keys.pop("file")), **keys)
+    covariance, systematic = node.at("covariance"), node.at("systematic")
+    if covariance and node.at("sigma"):
+        raise covariance.error("does not go with data.sigma, as the matrix holds the variances too")
+    for file in filter(None, (node.at("file"), covariance)):
+        if not os.path.exists(file.value):
+            raise file.error(f"there is no file {shown(file.value, 1000)}")
+    errors, columns = _systematic(view, systematic, _read(view, spec)) if systematic else ((), ())
+    return _with_errors(view, replace(spec, extra=columns), covariance.value if covariance else None, errors)
 
 
 @shared
@@ -62,6 +71,66 @@ def _read(view: View, spec: DataSpec) -> DataSet:
     from taylorfit.data.reader import read_data
 
     return read_data(spec)
+
+
+@shared
+def _with_errors(view: View, spec: DataSpec, covariance: str | None, systematic: tuple[Expression, ...]) -> DataSet:
+    if systematic:
+        return replace(_with_errors(view, spec, covariance, ()), systematic=systematic)
+    if covariance is None:
+        return _read(view, spec)
+    from taylorfit.data.covariance import with_covariance
+
+    return with_covariance(_read(view, spec), Path(covariance), spec)
+
+
+def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression, ...], tuple[Column, ...]]:
+    """The shared errors with the label renamed, and the other columns that they use."""
+    errors, columns = [], {}
+    for item in node.items:
+        error = _column_formula(view, item, data)
+        for name in error.names:
+            place = _place(view, item, name, data)
+            if place == data.places[len(data.x_names)]:
+                error = substitute(error, {name: variable(LABEL)})
+            else:
+                columns[name] = Column(place, name)
+        errors.append(error)
+    return tuple(errors), tuple(columns.values())
+
+
+def _column_formula(view: View, node: Node, data: DataSet) -> Expression:
+    """A column's whole name, which need not read as an expression, or else an expression in columns."""
+    text = node.value.strip()
+    check_not_parameters(view, [name for name in re.findall(r"\w+", text) if name in data.header])
+    if not is_decimal(text) and matches(text, data.header) and not view.find("parameters", text):
+        return variable(text)
+    expression = formula(view, node)
+    _check_constants(node, expression, data.header)
+    return expression if expression.names else constant(view, node)
+
+
+def _place(view: View, node: Node, name: str, data: DataSet) -> int:
+    """The column of that name; failing that, y is the label and x the only input."""
+    found = matches(name, data.header)
+    if len(found) > 1:
+        raise node.error(f"columns {found[0] + 1} and {found[1] + 1} are both named {shown(name)}")
+    if found:
+        return found[0]
+    inputs = len(data.x_names)
+    known = {"y": data.places[inputs]} | ({"x": data.places[0]} if inputs == 1 else {})
+    known |= zip(data.x_names, data.places, strict=False)
+    if name not in known:
+        names = [*filter(None, data.header)] or [*known]
+        cause = f"{shown(name)} is neither a parameter nor one of the columns, {listed(names, 'and')}"
+        raise node.error(cause + near_name(view, [name], names))
+    return known[name]
+
+
+def _check_constants(node: Node, expression: Expression, columns: tuple[str, ...]) -> None:
+    for part in walk(expression):
+        if part.op in ("e", "pi") and part.op in columns:
+            raise node.error(f"{part.op} is a constant here and also a column; rename the column")
 
 
 @shared
@@ -88,33 +157,60 @@ def _only_variable(view: View) -> str:
     target = _written_target(view)
     names = target.names if target else ()
     if len(names) > 1:
-        raise _several_names(view, names, "list the variables under sampling.variables")
+        raise _several_names(view, "target", names, "list the variables under sampling.variables")
     return names[0] if names else "x"
 
 
-def _several_names(view: View, names: tuple[str, ...], remedy: str) -> InputError:
+def _several_names(view: View, key: str, names: tuple[str, ...], remedy: str) -> InputError:
     cause = f"has the free names {listed(names, 'and')}; give constants under parameters, or {remedy}"
-    return view.error("target", cause + near_name(view, names))
+    return view.error(key, cause + near_name(view, names))
 
 
 @shared
 def _target(view: View) -> Expression | None:
-    target, names, data = _written_target(view), variables(view), data_set(view)
-    if target is None:
+    target = _written_target(view)
+    return target and _in_variables(view, view.setting("target"), target)
+
+
+@shared
+def weight(view: View) -> Expression | str | None:
+    node = view.find("weight")
+    if node is None:
         return None
-    for node in walk(target) if data else ():
-        if node.op in ("e", "pi") and node.op in names:
-            cause = f"{node.op} is a constant here and also an input column; rename the column"
-            raise view.error("target", cause)
+    if word(node):
+        return word(node)
+    expression, data = formula(view, node), data_set(view)
+    if not expression.names and not real(view, node):
+        raise node.error("is 0, which leaves nothing to fit")
+    for name in (name for name in expression.names if name not in variables(view)):
+        # With one input any name would stand for it, and these are surely meant otherwise.
+        if advice := suggestion(name, node.rule.words):
+            raise node.error(f"{shown(name)} is neither a parameter nor a variable{advice}")
+        if data and len(data.x_names) == 1 and _is_other_column(name, data):
+            advice = "for 1/|label| write weight: relative, and for a column of errors use data.sigma"
+            raise node.error(f"{shown(name)} is a column but no input; {advice}")
+    return _in_variables(view, node, expression)
+
+
+def _is_other_column(name: str, data: DataSet) -> bool:
+    found = matches(name, data.header)
+    return data.places[0] not in found if found else name == "y"
+
+
+def _in_variables(view: View, node: Node, expression: Expression) -> Expression:
+    """Check that every name is a variable. For a file with one input, any one name stands for it."""
+    names, data = variables(view), data_set(view)
+    if data:
+        _check_constants(node, expression, names)
     if data and len(names) == 1:
-        if len(target.names) > 1:
-            raise _several_names(view, target.names, "list the inputs under data.x")
-        return substitute(target, dict.fromkeys(target.names, variable(names[0])))
-    for name in target.names:
+        if len(expression.names) > 1:
+            raise _several_names(view, node.key, expression.names, "list the inputs under data.x")
+        return substitute(expression, dict.fromkeys(expression.names, variable(names[0])))
+    for name in expression.names:
         if name not in names:
             cause = f"{shown(name)} is neither a parameter nor one of the variables, {listed(names, 'and')}"
-            raise view.error("target", cause + near_name(view, [name], names))
-    return target
+            raise node.error(cause + near_name(view, [name], names))
+    return expression
 
 
 @shared

@@ -44,6 +44,7 @@ class Body:
             for place, name in enumerate(names)
             if place in shape.numeric or name and _is_sparse_numbers(_cells_at(rows, place))
         ]
+        self._names = names
         self.columns = choose_columns(names, numeric, spec)
         self._places = [place for place, _ in self.columns]
         whole = [row for row in rows if len(row.cells) >= shape.reach]
@@ -56,6 +57,8 @@ class Body:
         self._last_line = math.inf
         self._footer: list[Row] = []
         self.missing: list[int] = []
+        self.kept_before: list[int] = []
+        """For each line of `missing`, the number of points above it."""
         self._repeated: list[int] = []
         self._short: list[int] = []
         self._commented: list[int] = []
@@ -68,8 +71,10 @@ class Body:
     def read_all(self, rows: Sequence[Row]) -> FileColumns:
         """The table of a file that is small enough to hold as rows, with every number's own digits."""
         end = self.find_end(reversed(rows)) or math.inf
-        found = [numbers for row in rows if self.header.start <= row.line < end and (numbers := self.read(row))]
-        digits = list(zip(*found, strict=True))
+        inside = (row for row in rows if self.header.start <= row.line < end)
+        found = {row.line: numbers for row in inside if (numbers := self.read(row))}
+        self.kept_before = np.searchsorted(list(found), self.missing).tolist()
+        digits = list(zip(*found.values(), strict=True))
         for values, column in zip(self.values, digits, strict=False):
             values.extend(map(float, column))
         return self.table()._replace(spelling=digits)
@@ -153,7 +158,9 @@ class Body:
         return self.shape.separator in (SPACE, "\t") and not has_all_numbers and not has_stray_comma
 
     def table(self) -> FileColumns:
-        return FileColumns([name for _, name in self.columns], [np.frombuffer(v) for v in self.values], self._notes())
+        values = [np.frombuffer(column) for column in self.values]
+        dropped = [kept + earlier for earlier, kept in enumerate(self.kept_before)]
+        return FileColumns(self.columns, values, self._notes(), self._names, dropped)
 
     def _notes(self) -> list[str]:
         unit = self.shape.unit

@@ -27,6 +27,8 @@ def read_block(block: str, first_line: int, separator: str, body: Body) -> int:
             if lines[index] and (numbers := body.read(make_row(first_line + index, lines[index], separator))):
                 values[:, index], is_kept[index] = [float(number) for number in numbers], True
         columns = [column[is_kept] for column in values]
+        gaps = np.array(body.missing[len(body.kept_before) :], np.intp) - first_line
+        body.kept_before += (len(body.values[0]) + np.cumsum(is_kept)[gaps]).tolist()
     for gathered, column in zip(body.values, columns, strict=True):
         gathered.frombytes(column.view(np.uint8).data)
     return len(is_ordinary)

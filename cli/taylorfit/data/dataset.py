@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from taylorfit.errors import InputError
+from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Floats
 
 # Wording that the readers share.
@@ -45,6 +46,12 @@ def missing_note(unit: str, numbers: Sequence[int]) -> str:
 # Which file to read, and which of its columns.
 
 
+class Column(NamedTuple):
+    place: int
+    """From 0."""
+    name: str
+
+
 class DataSpec(Struct, frozen=True):
     """The config's `data` keys. A column is a name or a number from 1; None leaves a key to be worked out."""
 
@@ -56,10 +63,15 @@ class DataSpec(Struct, frozen=True):
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | int | None = None
+    extra: tuple[Column, ...] = ()
+    """No key: further columns to read, for `DataSet.columns`."""
 
 
 # What reading a data file gives.
 
+
+LABEL = "<label>"
+"""The label's name in a systematic error. No name in an expression can equal it."""
 
 Spelling = Sequence[Sequence[str]] | Callable[[float], object]
 """The columns as the file spells them, or else how to spell a float."""
@@ -77,6 +89,17 @@ class DataSet(Struct, frozen=True, eq=False):
     notes: tuple[str, ...]
     digest: str
     spelling: Spelling = repr
+    covariance: Floats | None = None
+    """Of the labels in use: symmetric and positive definite."""
+    systematic: tuple[Expression, ...] = ()
+    """Errors shared by all rows, in `LABEL` and the keys of `columns`."""
+    columns: dict[str, Floats] = field(default_factory=dict)
+    header: tuple[str, ...] = ()
+    """The name of every column of the file, empty where it has none."""
+    places: tuple[int, ...] = ()
+    """Where the inputs, y and sigma stand in `header`."""
+    dropped: Sequence[int] = ()
+    """Which of the file's rows, from 0, were left out for a missing value."""
 
     def decimals(self) -> list[list[str]]:
         """The inputs, then y, then sigma, as decimal strings that `arb` and `Fraction` read exactly."""
@@ -87,11 +110,13 @@ class DataSet(Struct, frozen=True, eq=False):
 
 
 class FileColumns(NamedTuple):
-    """What the reader of one format returns: the inputs, then y, then sigma."""
+    """What the reader of one format returns, in the order of `choose_columns`."""
 
-    names: Sequence[str]
+    chosen: Sequence[Column]
     columns: Sequence[Floats]
     notes: Sequence[str]
+    header: Sequence[str]
+    dropped: Sequence[int]
     spelling: Spelling = repr
 
 
@@ -99,12 +124,6 @@ class FileColumns(NamedTuple):
 
 
 _UNIT_SUFFIX = re.compile(r"[(\[][^()\[\]]*[)\]]$|/.*")
-
-
-class Column(NamedTuple):
-    place: int
-    """From 0."""
-    name: str
 
 
 def without_unit(name: str) -> str:
@@ -125,7 +144,7 @@ def matches(wanted: str, names: Sequence[str]) -> list[int]:
 
 
 def choose_columns(names: Sequence[str], numeric: Sequence[int], spec: DataSpec) -> list[Column]:
-    """The inputs, then y, then sigma. `names` has an entry for every column, empty where it has no name."""
+    """The extra columns, the inputs, y and sigma. `names` has an entry for every column, empty where it has none."""
     inputs = spec.x or ()
     x = [_given("x", wanted, names, f"x{n}" if len(inputs) > 1 else "x") for n, wanted in enumerate(inputs, 1)]
     y = [] if spec.y is None else [_given("y", spec.y, names, "y")]
@@ -135,7 +154,7 @@ def choose_columns(names: Sequence[str], numeric: Sequence[int], spec: DataSpec)
         raise InputError(f"column {repeated[0] + 1} is used twice among data.x, data.y and data.sigma")
     keys = [key for key, given in (("x", x), ("y", y)) if not given]
     defaults = _defaults(keys, names, numeric, taken)
-    return (x or [defaults["x"]]) + (y or [defaults["y"]]) + sigma
+    return [*spec.extra] + (x or [defaults["x"]]) + (y or [defaults["y"]]) + sigma
 
 
 def _given(key: str, wanted: str | int, names: Sequence[str], unnamed: str) -> Column:

@@ -5,7 +5,9 @@ import re
 import stat
 import zipfile
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from tokenize import TokenError
@@ -24,16 +26,20 @@ from taylorfit.errors import InputError
 # Reading a table from a NumPy array file.
 
 
-_REAL_KINDS = "fiu"
+REAL_KINDS = "fiu"
+
+
+def open_npy(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")  # never unpickles
+    except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
+        raise InputError(f"cannot be read as a NumPy array of numbers: {quoted(str(error))}") from None
 
 
 def read_npy(spec: DataSpec) -> FileColumns:
-    try:
-        array = np.lib.format.open_memmap(spec.file, mode="r")  # never unpickles
-    except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
-        raise InputError(f"cannot be read as a NumPy array of numbers: {quoted(str(error))}") from None
+    array = open_npy(spec.file)
     names, stored, notes = _split(array)
-    numeric = [place for place, column in enumerate(stored) if column.dtype.kind in _REAL_KINDS and column.ndim == 1]
+    numeric = [place for place, column in enumerate(stored) if column.dtype.kind in REAL_KINDS and column.ndim == 1]
     if not numeric:
         raise InputError(f"holds {quoted(str(array.dtype))} values, not real numbers")
     columns = choose_columns(names, numeric, spec)
@@ -49,7 +55,7 @@ def read_npy(spec: DataSpec) -> FileColumns:
     if is_missing.any():
         notes.append(missing_note("row", (np.flatnonzero(is_missing) + 1).tolist()))
         values = [column[~is_missing] for column in values]
-    return FileColumns([name for _, name in columns], values, notes, Decimal)
+    return FileColumns(columns, values, notes, names, np.flatnonzero(is_missing).tolist(), Decimal)
 
 
 def _split(array: NDArray[Any]) -> tuple[list[str], list[NDArray[Any]], list[str]]:
@@ -155,17 +161,23 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def read_data(spec: DataSpec) -> DataSet:
     """The used columns of a data file. Anything that cannot be read beyond doubt is an InputError."""
+    with reading(spec.file), ThreadPoolExecutor(1) as pool:
+        digest = pool.submit(file_digest, spec.file)
+        return _data_set(_read_table(spec), spec, digest.result())
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into an error that begins with its name."""
     try:
-        _check_is_file(spec.file)
-        with ThreadPoolExecutor(1) as pool:
-            digest = pool.submit(_digest, spec.file)
-            return _data_set(_read_table(spec), spec.sigma is not None, digest.result())
+        _check_is_file(path)
+        yield
     except InputError as error:
-        raise InputError(f"{spec.file}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
     except OSError as error:
-        raise InputError(f"{spec.file}: cannot read the data file: {error.strerror or error}") from None
+        raise InputError(f"{path}: cannot read the data file: {error.strerror or error}") from None
     except MemoryError:
-        raise InputError(f"{spec.file}: the table does not fit in memory") from None
+        raise InputError(f"{path}: the table does not fit in memory") from None
 
 
 def _check_is_file(path: Path) -> None:
@@ -178,7 +190,7 @@ def _check_is_file(path: Path) -> None:
         raise InputError("is a pipe or a device, which cannot be read again to repeat the run: save the data to a file")
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -194,8 +206,9 @@ def _read_table(spec: DataSpec) -> FileColumns:
     return read_text(spec)
 
 
-def _data_set(table: FileColumns, has_sigma: bool, digest: str) -> DataSet:
-    names, columns = table.names, table.columns
+def _data_set(table: FileColumns, spec: DataSpec, digest: str) -> DataSet:
+    has_sigma, extra = spec.sigma is not None, len(spec.extra)
+    names, columns = [name for _, name in table.chosen[extra:]], table.columns[extra:]
     if not len(columns[0]):
         raise InputError(" ".join(["no row has a number in every column used.", *table.notes]))
     inputs = len(columns) - 1 - has_sigma
@@ -210,5 +223,9 @@ def _data_set(table: FileColumns, has_sigma: bool, digest: str) -> DataSet:
         sigma=columns[-1] if has_sigma else None,
         notes=tuple(table.notes),
         digest=digest,
-        spelling=table.spelling,
+        spelling=table.spelling if callable(table.spelling) else table.spelling[extra:],
+        columns={name: values for (_, name), values in zip(spec.extra, table.columns, strict=False)},
+        header=tuple(table.header),
+        places=tuple(place for place, _ in table.chosen[extra:]),
+        dropped=table.dropped,
     )

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 from taylorfit.data.body import Body
@@ -31,15 +33,30 @@ _ENCODING_HINT = "set data.encoding (cp1252 or utf-16, say), or save it as UTF-8
 
 
 def read_text(spec: DataSpec) -> FileColumns:
+    with _opened(spec.file, spec.encoding) as file:
+        return _read_blocks(_blocks(file), spec)
+
+
+def content_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+    """The lines that are neither blank nor comments, with their numbers."""
+    with _opened(path, encoding) as file:
+        lines = (text for block in _blocks(file) for text in block.split("\n")[:-1])
+        for line, text in enumerate(lines, 1):
+            if text.strip() and not text.lstrip().startswith(COMMENT_MARKS):
+                yield line, text
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
     try:
-        file = spec.file.open(encoding=spec.encoding or "utf-8")
+        file = path.open(encoding=encoding or "utf-8")
     except (LookupError, ValueError):
-        raise InputError(f"data.encoding: unknown encoding {quoted(str(spec.encoding))}") from None
+        raise InputError(f"data.encoding: unknown encoding {quoted(str(encoding))}") from None
     with file:
         try:
-            return _read_blocks(_blocks(file), spec)
+            yield file
         except UnicodeError:
-            raise InputError(f"is not {spec.encoding or 'UTF-8'} text: {_ENCODING_HINT}") from None
+            raise InputError(f"is not {encoding or 'UTF-8'} text: {_ENCODING_HINT}") from None
 
 
 def _read_blocks(blocks: Iterator[str], spec: DataSpec) -> FileColumns:
