@@ -34,8 +34,7 @@ def test_a_report_is_one_file_in_which_names_stay_text(cli):
     Path("d.csv").unlink()
     done = cli("report '<img src=x>' -o pages/lost.html --format json")
     assert json.loads(done.stdout)["path"] == str(Path("pages/lost.html").resolve())
-    page = Page("pages/lost.html")
-    assert len(page.links) == 1 and "has moved" in done.stderr and "has moved" in "".join(page.texts)
+    assert Page("pages/lost.html").links == page.links and not done.stderr
 
 
 def test_a_long_table_is_cut_and_an_objective_has_no_code(cli):

@@ -134,16 +134,18 @@ def test_awkward_names_compile_as_c_and_cpp(table, tmp_path):
         subprocess.run(["c++", "-x", "c++", "-fsyntax-only", *STRICT, tmp_path / "f.c"], check=True)
 
 
-@pytest.mark.parametrize("change", ["moved", "changed"])
-def test_lost_data_leaves_the_code_without_figures(table, change, tmp_path):
-    config, rows = table
-    result = taylorfit.run(config | {"center": 1.5})
-    before = python_function(export_code(result, 0, "python", "float64"))
-    path = tmp_path / "runs.csv"
-    path.unlink() if change == "moved" else path.write_text(path.read_text() + "1,2,3,4,5\n")
-    export = export_code(result, 0, "python", "float64")
-    assert python_function(export)(*rows[0, :4]) == before(*rows[0, :4])
-    assert export.facts["max_error"] is None and change in export.notes[0] and "Maximum" not in export.code
+def test_errors_on_a_long_file_name_their_sample(tmp_path):
+    x = np.random.default_rng(1).normal(size=60_000)
+    np.savetxt(tmp_path / "long.csv", np.c_[x, np.sin(x)], delimiter=",")
+    export = exported({"data": str(tmp_path / "long.csv"), "degree": 3})
+    errors = python_function(export)(x) - np.sin(x)
+    assert export.facts["range"] == [x.min(), x.max()]
+    # The errors of this fit peak at an end of the range, and the ends are always kept.
+    assert export.facts["largest_measured"] == pytest.approx(np.abs(errors).max())
+    assert export.facts["rms_error"] == pytest.approx(math.sqrt(np.mean(errors**2)), rel=0.1)
+    header = " ".join(export.code.replace("#", "").split())
+    assert "a fixed sample of 50,00" in header and "of the 60,000 rows" in header
+    assert "sample of the rows" in export.notes[0]
 
 
 def test_an_unbounded_target_has_no_maximum():

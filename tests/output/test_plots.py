@@ -8,7 +8,7 @@ import pytest
 from matplotlib.image import imread
 
 import taylorfit
-from taylorfit.config.load import load_descent, load_experiment
+from taylorfit.config.load import load_experiment
 from taylorfit.errors import InputError
 from taylorfit.output.plots.curves import before_after_picture, fit_picture
 from taylorfit.output.plots.figures import pictures, render_plot, render_plots
@@ -16,7 +16,7 @@ from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
 from taylorfit.polynomial.balls import computing
 from taylorfit.study.advice import advise
-from taylorfit.study.descent import run_descent
+from taylorfit.study.stored import StoredRun
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -44,7 +44,7 @@ def result_of(kind):
     config = KINDS[kind][0]
     if kind == "advise":
         return advise(load_experiment(config), 1)
-    return run_descent(load_descent(config)) if kind == "objective" else taylorfit.run(config)
+    return taylorfit.descent(config) if kind == "objective" else taylorfit.run(config)
 
 
 def fit_sheet(config):
@@ -89,8 +89,9 @@ def test_tiny_errors_are_those_of_the_stored_coefficients():
     sheet = fit_sheet(config)
     x, drawn = sheet.figure.axes[1].lines[0].get_data()
     with mp.workprec(200):
-        fitted = [mp.mpf(value) for value in taylorfit.run(config).coefficients["fitted"].tolist()]
-        true = [float(sum(c * at**k for k, c in enumerate(fitted)) - mp.exp(at)) for at in map(mp.mpf, x.tolist())]
+        (chebyshev,) = StoredRun(taylorfit.run(config)).fit(0).polynomial.chebyshev().tolist()
+        places = list(map(mp.mpf, x.tolist()))
+        true = [float(sum(a * mp.chebyt(k, at) for k, a in enumerate(chebyshev)) - mp.exp(at)) for at in places]
     assert drawn == pytest.approx(true, rel=1e-9, abs=1e-40)
     assert "rounding" in " ".join(sheet.remarks) and "rounding" not in " ".join(fit_sheet(EXP).remarks)
 

@@ -124,8 +124,8 @@ def test_damage_is_named(tmp_path, name, damage):
 
 def test_a_newer_format_is_refused_and_hides_no_other_run(tmp_path):
     save_result(result(), tmp_path)
-    Path(save_result(result(2), tmp_path).path, "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="format 2.*upgrade"):
+    Path(save_result(result(2), tmp_path).path, "run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(InputError, match="format 3.*upgrade"):
         open_result("demo", tmp_path)
     listing = list_runs(tmp_path)
     assert (len(listing["runs"]), len(listing.notes)) == (1, 1)

@@ -20,6 +20,7 @@ from taylorfit.study.descent import run_descent
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, run_experiment
 from taylorfit.study.series import series_result
+from taylorfit.study.stored import with_settings
 
 
 @click.command("run")
@@ -83,7 +84,7 @@ def run_command(
 def _compute(experiment: Experiment, settings: RunOptions, out: Path, journals: ExitStack) -> Result:
     journal = journals.enter_context(resuming(experiment, settings, out))
     with progress_bar(experiment.name) as progress:
-        return run_experiment(experiment, settings, journal, progress)
+        return with_settings(run_experiment(experiment, settings, journal, progress), experiment)
 
 
 @click.command("descent")
@@ -110,7 +111,7 @@ def descent_command(
     loaded = load_descent(options.config_source(config, overrides), overrides)
     require_writable(out)
     with progress_bar(loaded.name) as progress:
-        result = run_descent(loaded, progress)
+        result = with_settings(run_descent(loaded, progress), loaded)
     stored = [save_result(result, out, extra_files(result, plot))]
     if depfile:
         write_depfile(depfile, [config or "-"], stored)

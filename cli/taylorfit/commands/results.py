@@ -13,7 +13,7 @@ from taylorfit.output.code import LANGUAGES
 from taylorfit.output.export import chosen_fit, export_code
 from taylorfit.output.text import printable
 from taylorfit.store.files import add_files
-from taylorfit.store.runs import list_runs, open_result
+from taylorfit.store.runs import list_runs, open_result, open_tables
 from taylorfit.study.result import FORMAT
 
 
@@ -31,7 +31,7 @@ def list_command(form: str, out: Path) -> None:
 @options.out_option
 def show_command(reference: str, form: str, out: Path) -> None:
     """Print a stored result. RESULT is a name, for its latest run, or NAME/ID, or a run's folder."""
-    print_results([open_result(reference, out)], form)
+    print_results([open_tables(reference, out)], form)
 
 
 @click.command("export")

@@ -29,7 +29,7 @@ def markdown_chunks(result: Result, most_rows: int | None = None) -> Iterator[st
         yield f"\n{_markdown(line)}\n"
     for name, table in ordered_tables(result):
         yield "\n"
-        yield from _markdown_table(table[:most_rows], result.facts.get("axes", []))
+        yield from _markdown_table(result, table[:most_rows])
         if most_rows and len(table) > most_rows:
             yield f"\nThese are the first {most_rows} of the {len(table):,} rows in {name}.csv.\n"
     yield from (f"\n{_markdown(paragraph)}\n" for paragraph in verdict(result))
@@ -45,7 +45,7 @@ def markdown_summary(result: Result) -> str:
 def latex_chunks(result: Result) -> Iterator[str]:
     """The leading table as a `tabular` that needs no package."""
     table, axes = leading_table(result), result.facts.get("axes", [])
-    names = [name for name in table.columns if has_values(table, name)]
+    names = readable_columns(result, table)
     if result.kind == "run":
         several = ["optimizer"] * (len(set(table["optimizer"])) > 1)
         names = [name for name in names if name in (*axes, *several, *_COEFFICIENT_COLUMNS)]
@@ -61,8 +61,16 @@ def latex_chunks(result: Result) -> Iterator[str]:
     yield "\\hline\n\\end{tabular}\n"
 
 
-def _markdown_table(table: Table, axes: list[str]) -> Iterator[str]:
-    names = [name for name in table.columns if has_values(table, name)] or list(table.columns)
+def readable_columns(result: Result, table: Table) -> list[str]:
+    """Those that hold anything for people. The range of a fit is news only where `degree: auto` chose it."""
+    degrees = [result.config.get("degree"), *table.columns.get("degree", ())]
+    hidden = ["chebyshev"] if "auto" in degrees else ["chebyshev", "low", "high"]
+    return [name for name in table.columns if name not in hidden and has_values(table, name)]
+
+
+def _markdown_table(result: Result, table: Table) -> Iterator[str]:
+    axes = result.facts.get("axes", [])
+    names = readable_columns(result, table) or list(table.columns)
     yield f"| {' | '.join(map(_markdown, names))} |\n"
     yield f"|{'|'.join(':--' if table[name].dtype == object else '--:' for name in names)}|\n"
     for part in table.blocks():

@@ -1,7 +1,7 @@
 """A polynomial as the steps of Horner's rule in a precision, which are run to measure the exported code."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ import numpy as np
 from flint import arb, ctx
 from msgspec import Struct
 
-from taylorfit.data.measure import BLOCK
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
@@ -152,8 +151,10 @@ class Exported(Struct, frozen=True, dict=True):
         tiny = np.finfo(self.precision).smallest_normal
         return int(((self.coefficients != self.fit.fitted) & (np.abs(self.coefficients) < tiny)).sum())
 
-    def accuracy(self) -> Accuracy:
-        """Against the target over the range, or without one against the labels."""
+    def accuracy(self) -> Accuracy | None:
+        """Against the target over the range, or without one against the labels. None where neither is at hand."""
+        if not (self.fit.plan or self.fit.data):
+            return None
         for name, ends in zip(self.fit.variables, self.fit.range, strict=True):
             if ends[0] < ends[1] and not np.ptp(self._rounded(np.array(ends), f"the range of {name}")):
                 raise self._refusal(f"tell the ends of the range of {name} apart")
@@ -176,17 +177,21 @@ class Exported(Struct, frozen=True, dict=True):
         even = errors[:_POINTS][known[:_POINTS]]
         if not np.isfinite(most) or not even.size:
             return Accuracy(math.nan, measured, math.inf, int(known.sum()))
-        return Accuracy(_rms([even], even.size), measured, float(most), int(known.sum()))
+        return Accuracy(_rms(even), measured, float(most), int(known.sum()))
 
-    def _against_labels(self) -> Accuracy:
-        norms, measured, most, rows = [], 0.0, 0.0, 0
-        for x, y in _rows(self.fit):
-            _, values, rounding = self._run(x)
-            errors, rows = np.abs(values - y), rows + len(y)
-            norms.append(norm(errors))
-            # These values and those of fused code can lie on opposite sides of the exact ones.
-            measured, most = max(measured, errors.max()), max(most, (errors + 2 * rounding + half_ulp(y)).max())
-        return Accuracy(_rms(norms, rows), float(measured), float(most), rows)
+    def _against_labels(self) -> Accuracy | None:
+        """At the stored rows that were fitted."""
+        assert self.fit.data
+        x, y = self.fit.data.x, self.fit.data.y
+        low, high = np.array(self.fit.range).T[..., None]
+        used = ((x >= low) & (x <= high)).all(axis=0)
+        if not used.any():
+            return None
+        _, values, rounding = self._run(x[:, used])
+        errors = np.abs(values - y[used])
+        # These values and those of fused code can lie on opposite sides of the exact ones.
+        most = errors + 2 * rounding + half_ulp(y[used])
+        return Accuracy(_rms(errors), float(errors.max()), float(most.max()), len(errors))
 
     def _run(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """The inputs as rounded, the code's values, and a bound on all rounding, that of the inputs included."""
@@ -239,18 +244,8 @@ def _distances(values: Floats, target: Target, inputs: Floats) -> Floats:
     return np.where(np.isfinite(doubt), np.where(np.abs(size) > doubt, size, 0), np.nan)
 
 
-def _rows(fit: StoredFit) -> Iterator[tuple[Floats, Floats]]:
-    """The rows that were fitted, in blocks."""
-    assert fit.data
-    low, high = np.array(fit.range).T[..., None]
-    for start in range(0, len(fit.data.y), BLOCK):
-        x, y = fit.data.x[:, start : start + BLOCK], fit.data.y[start : start + BLOCK]
-        if (used := ((x >= low) & (x <= high)).all(axis=0)).any():
-            yield x[:, used], y[used]
-
-
-def _rms(parts: list[Floats], count: int) -> float:
-    return float(norm(np.hstack(parts))) / math.sqrt(count)
+def _rms(errors: Floats) -> float:
+    return float(norm(errors)) / math.sqrt(len(errors))
 
 
 def _shift_matrix(shift: arb, degree: int) -> Balls:

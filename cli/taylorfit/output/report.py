@@ -7,9 +7,8 @@ from importlib.resources import files
 
 from taylorfit.config.schema import dump_config
 from taylorfit.output.cells import status_summary
-from taylorfit.output.documents import table_cells
+from taylorfit.output.documents import readable_columns, table_cells
 from taylorfit.output.formats import ordered_tables
-from taylorfit.output.numbers import has_values
 from taylorfit.output.plots.figures import pictures
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.text import printable, sentence
@@ -101,21 +100,20 @@ def _figures(scene: Scene) -> Iterator[str]:
 def _tables(result: Result) -> Iterator[str]:
     for name, table in ordered_tables(result):
         if len(table):
-            yield from _section(name.capitalize(), _table(table[:_MOST_ROWS], result.facts.get("axes", [])))
+            yield from _section(name.capitalize(), _table(result, table[:_MOST_ROWS]))
         if len(table) > _MOST_ROWS:
             yield _tag("p", f"These are the first {_MOST_ROWS} of the {len(table):,} rows in {name}.csv.", "aside")
 
 
-def _table(table: Table, axes: list[str]) -> Iterator[str]:
+def _table(result: Result, table: Table) -> Iterator[str]:
     # A long message would push the numbers out of sight.
-    names = sorted((name for name in table.columns if has_values(table, name)), key=lambda name: name == "message")
+    names = sorted(readable_columns(result, table), key=lambda name: name == "message")
     kinds = ["text" * (table[name].dtype == object) for name in names]
 
     def row(tag: str, cells: Iterable[str]) -> str:
         return f"<tr>{''.join(_tag(tag, cell, kind) for cell, kind in zip(cells, kinds, strict=True))}</tr>"
 
     yield f'<div class="scroll" tabindex="0"><table>\n<thead>{row("th", names)}</thead>\n<tbody>'
-    yield from (
-        row("td", cells) for cells in zip(*(table_cells(table, name, axes, str, str) for name in names), strict=True)
-    )
+    columns = [table_cells(table, name, result.facts.get("axes", []), str, str) for name in names]
+    yield from (row("td", cells) for cells in zip(*columns, strict=True))
     yield "</tbody></table></div>"

@@ -12,8 +12,9 @@ import numpy as np
 
 from taylorfit.errors import InputError
 from taylorfit.output.csv_format import Layout, parse_csv
-from taylorfit.store.saving import LATEST, RECORD
-from taylorfit.study.result import FORMAT, Result, Table
+from taylorfit.store.fits import FITS, with_fits
+from taylorfit.store.saving import FOLDER_FORMAT, LATEST, RECORD
+from taylorfit.study.result import Result, Table
 
 _LIST_COLUMNS = ("name", "id", "kind", "time", "subject", "path")
 
@@ -33,6 +34,7 @@ class Record(msgspec.Struct):
     notes: list[str]
     facts: dict[str, Any]
     tables: dict[str, StoredTable]
+    has_fits: bool = False
 
 
 class _Stamp(msgspec.Struct):
@@ -43,8 +45,17 @@ def open_result(reference: str, out: Path) -> Result:
     """The stored result that `reference` means: a run's folder, or a name in `out` for its latest run."""
     folder = find_run(reference, out)
     record = read_record(folder)
-    tables = {name: _read_table(folder / f"{name}.csv", stored) for name, stored in record.tables.items()}
-    return Result(record.kind, record.name, record.config, tables, record.notes, record.facts, str(folder))
+    result = _result(folder, record)
+    if not record.has_fits:
+        return result
+    with _reading(folder / FITS):
+        return with_fits(result, (folder / FITS).read_bytes())
+
+
+def open_tables(reference: str, out: Path) -> Result:
+    """As `open_result`, for printing: without the polynomials and their settings."""
+    folder = find_run(reference, out)
+    return _result(folder, read_record(folder))
 
 
 def find_run(reference: str, out: Path) -> Path:
@@ -77,9 +88,14 @@ def read_record(folder: Path) -> Record:
     with _reading(folder / RECORD):
         content = (folder / RECORD).read_bytes()
         version = msgspec.json.decode(content, type=_Stamp).format
-        if version <= FORMAT:
+        if version <= FOLDER_FORMAT:
             return msgspec.json.decode(content, type=Record)
-    raise InputError(f"{folder} has format {version}, newer than the format {FORMAT} known here: upgrade taylorfit")
+    raise InputError(f"{folder} has format {version}, newer than format {FOLDER_FORMAT} known here: upgrade taylorfit")
+
+
+def _result(folder: Path, record: Record) -> Result:
+    tables = {name: _read_table(folder / f"{name}.csv", stored) for name, stored in record.tables.items()}
+    return Result(record.kind, record.name, record.config, tables, record.notes, record.facts, str(folder))
 
 
 def _read_table(path: Path, stored: StoredTable) -> Table:

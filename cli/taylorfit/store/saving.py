@@ -27,11 +27,12 @@ from taylorfit.store.files import (
     write_files,
     writing_to,
 )
+from taylorfit.store.fits import FITS, encode_fits
 from taylorfit.study.result import Result
 from taylorfit.version import VERSION
 
-# A result's way into `results/NAME/ID/`.
-
+FOLDER_FORMAT = 2
+"""Format 1 had no fits.bin."""
 
 RECORD = "run.json"
 LATEST = "latest"
@@ -40,8 +41,8 @@ _LIBRARIES = ("numpy", "flint", "scipy", "sklearn", "polars")
 
 
 def digest(*parts: Any) -> str:
-    """A name for plain values under this version of taylorfit."""
-    return hashlib.sha256(json.encode([VERSION, *parts])).hexdigest()[:12]
+    """A name for plain values under this version of taylorfit. Two formats never share a folder."""
+    return hashlib.sha256(json.encode([VERSION, FOLDER_FORMAT, *parts])).hexdigest()[:12]
 
 
 def require_writable(out: Path) -> None:
@@ -77,6 +78,8 @@ def save_result(result: Result, out: Path, extras: Mapping[str, Content] | None 
 def _files(result: Result) -> dict[str, Content]:
     """The record comes last, since it is what marks a folder as a run."""
     files: dict[str, Content] = {f"{name}.csv": csv_chunks([table]) for name, table in result.tables.items()}
+    if result.settings:
+        files[FITS] = encode_fits(result.blocks, result.settings)
     files["table.md"] = markdown_summary(result).encode()
     files["config.yaml"] = dump_config(result.config).encode()
     if result.facts.get("follow"):
@@ -88,6 +91,8 @@ def _files(result: Result) -> dict[str, Content]:
 def _record(result: Result) -> dict[str, Any]:
     libraries = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     return {key: value for key, value in result.header().items() if key != "path"} | {
+        "format": FOLDER_FORMAT,
+        "has_fits": result.settings is not None,
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "versions": {"taylorfit": VERSION, "python": sys.version.split()[0], **libraries},
         "tables": {name: {"rows": len(table), "columns": layout_of(table)} for name, table in result.tables.items()},

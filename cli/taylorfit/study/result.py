@@ -1,17 +1,18 @@
-"""What a command produces: tables, notes and the facts needed to present them."""
+"""What a command produces: tables and notes, and the polynomials and settings that plots and export need."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
 
 FORMAT = 1
-"""The version of the JSON output and of the results folder."""
+"""The version of the JSON output."""
 
 WHOLE_COLUMNS = frozenset(("order", "digits", "gap_digits", "degree", "n", "steps", "step", "repeat", "repeats_ok"))
 """Counts, held as floats so that they can be missing."""
@@ -21,6 +22,11 @@ BLOCK_ROWS = 4096
 
 BULK_TABLES = ("history", "repeats")
 """Tables that are stored but left out of the JSON."""
+
+Value = TypeVar("Value")
+
+DistributionParts = tuple[str, tuple[tuple[str, Expression], ...], Expression]
+"""A distribution's name, settings and center."""
 
 
 class Table(Sequence[dict[str, Any]]):
@@ -84,6 +90,50 @@ class FitBlock(Struct, frozen=True):
     """(C, a few repeats, all terms up to the degree): the first single fits."""
 
 
+class PerFit(Struct, Generic[Value], frozen=True):
+    """A value for each row of the `fits` table. Each distinct one is held once."""
+
+    distinct: list[Value]
+    places: np.ndarray | None = None
+    """Of each row's value in `distinct`. None where all rows have the first."""
+
+    def __getitem__(self, row: int) -> Value:
+        return self.distinct[0 if self.places is None else self.places[row]]
+
+
+class KeptRows(Struct, frozen=True, eq=False):
+    """A data file's rows in their order: all, or of a long file a fixed sample that holds each input's ends."""
+
+    x_names: tuple[str, ...]
+    y_name: str
+    sigma_name: str | None
+    x: np.ndarray
+    """(inputs, kept rows)."""
+    y: np.ndarray
+    sigma: np.ndarray | None
+    total: int
+    """How many rows the file had."""
+
+
+class FitSettings(Struct, frozen=True):
+    """What each fit was made of. A free objective stands as the target, and has only variables besides."""
+
+    variables: PerFit[tuple[str, ...]]
+    target: PerFit[Expression | None] = PerFit([None])
+    center: PerFit[tuple[Expression, ...]] = PerFit([()])
+    weight: PerFit[Expression | None] = PerFit([None])
+    is_relative: PerFit[bool] = PerFit([False])
+    """Whether the weight is `relative`."""
+    distributions: PerFit[tuple[DistributionParts, ...]] = PerFit([()])
+    """Empty for a data file."""
+    n: PerFit[int | None] = PerFit([None])
+    """None for a data file and for `n: inf`."""
+    seed: PerFit[str] = PerFit(["0"])
+    """In decimal, as it may have 128 bits."""
+    noise: PerFit[float] = PerFit([0.0])
+    data: PerFit[KeptRows | None] = PerFit([None])
+
+
 class Result(Struct):
     kind: str
     """The command that made it: `run`, `descent`, `advise` or `series`."""
@@ -96,6 +146,8 @@ class Result(Struct):
     path: str | None = None
     """The run's folder, once it is stored."""
     blocks: list[FitBlock] = field(default_factory=list)
+    settings: FitSettings | None = None
+    """None where nothing was fitted, and in a result that was stored in format 1."""
 
     @property
     def coefficients(self) -> Table:

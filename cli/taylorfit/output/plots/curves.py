@@ -12,6 +12,7 @@ from taylorfit.output.plots.scene import (
     ShownPoints,
     affordable,
     curve,
+    exact_powers,
     has_poles,
     relative_density,
     sample_points,
@@ -50,6 +51,7 @@ _TARGET: Style = {"color": BLACK, "linewidth": 0.8, "zorder": 4}
 class Series(Struct, frozen=True):
     fit: StoredFit
     coefficients: Balls
+    """Of powers, for every term up to the fit's degree."""
     style: Style
     """Its label, colour and dashes."""
     is_main: bool = True
@@ -184,8 +186,8 @@ def fit_picture(scene: Scene) -> Sheet | None:
         return None
     series = [*_fit_series(scene), *_taylor_series(fits)]
     sheet = scene.sheet("The fit and its error", len(fits))
-    sheet.remarks += [f"{scene.label(fit.row)} has no curve." for fit in fits if not fit.has_polynomial]
-    if fits[0].cell and fits[0].cell.repeats:
+    sheet.remarks += [f"{scene.label(fit.row)} has no curve." for fit in fits if fit.polynomial is None]
+    if fits[0].row.get("repeats_ok") is not None:
         sheet.remarks.append("A fit is the mean over the repeats, and any points are the first repeat's.")
     if len(fits[0].variables) == 1:
         _draw_line(sheet, fits, series)
@@ -200,12 +202,12 @@ def before_after_picture(scene: Scene) -> Sheet | None:
         return None
     fits, series = list(descents.values()), _start_series(scene, descents)
     series += [
-        Series(fit, balls(fit.fitted), line_style(place, label=f"after, {scene.label(fit.row, 44)}"))
+        Series(fit, exact_powers(fit), line_style(place, label=f"after, {scene.label(fit.row, 44)}"))
         for place, fit in descents.items()
-        if fit.has_polynomial
+        if fit.polynomial
     ]
     sheet = scene.sheet("The curve before and after descent", len(fits))
-    sheet.remarks += [f"{scene.label(fit.row)} has no curve after it." for fit in fits if not fit.has_polynomial]
+    sheet.remarks += [f"{scene.label(fit.row)} has no curve after it." for fit in fits if fit.polynomial is None]
     if len(fits[0].variables) > 1:
         _draw_slices(sheet, fits, series, with_errors=False)
     else:
@@ -217,7 +219,7 @@ def before_after_picture(scene: Scene) -> Sheet | None:
 
 def shared_points(sheet: Sheet, fits: list[StoredFit]) -> ShownPoints | None:
     """The sample, if the fits have one in common."""
-    if len({(fit.cell.source, fit.cell.seed, fit.cell.noise) for fit in fits if fit.cell}) > 1:
+    if len({(fit.plan, fit.data, fit.seed, fit.noise) for fit in fits}) > 1:
         return None
     points = sample_points(fits[0], min(affordable(fit, _MOST_POINTS) for fit in fits))
     if points and points.total > len(points.labels):
@@ -241,15 +243,15 @@ def _start_series(scene: Scene, descents: dict[int, StoredFit]) -> list[Series]:
             names = listed([scene.name(descents[place].row) for place in places], 2)
             style = line_style(places[0], linewidth=0.8, label=f"before, {short(names, 44)}")
         fit = descents[places[0]]
-        series.append(Series(fit, balls(_start(fit)), style))
+        series.append(Series(fit, fit.terms.padded(balls(_start(fit))), style))
     return series
 
 
 def _fit_series(scene: Scene) -> list[Series]:
     return [
-        Series(fit, balls(fit.fitted), line_style(place, label=scene.label(fit.row)))
+        Series(fit, exact_powers(fit), line_style(place, label=scene.label(fit.row)))
         for place, fit in scene.comparable.items()
-        if fit.has_polynomial
+        if fit.polynomial
     ]
 
 
@@ -302,15 +304,15 @@ def _draw_slices(sheet: Sheet, fits: list[StoredFit], series: list[Series], with
 
 
 def agreement_picture(scene: Scene) -> Sheet | None:
-    fits = {place: fit for place, fit in scene.comparable.items() if fit.has_polynomial and len(fit.variables) > 1}
+    fits = {place: fit for place, fit in scene.comparable.items() if fit.polynomial and len(fit.variables) > 1}
     sheet = scene.sheet("The fit at the points", len(fits))
     points = shared_points(sheet, list(fits.values())) if fits else None
     if points is None:
         return None
     left, right = sheet.grid(2, 3.1)
     for place, fit in fits.items():
-        values, errors = curve(fit, balls(fit.fitted), points.offsets)
-        is_exact = fit.plan and fit.cell and not fit.cell.noise
+        values, errors = curve(fit, exact_powers(fit), points.offsets)
+        is_exact = fit.plan and not fit.noise
         style = dots(len(values), **marker_style(place, label=scene.label(fit.row)))
         left.plot(points.labels, values, **style)
         right.plot(values, errors if is_exact else values - points.labels, **style)

@@ -3,8 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from taylorfit.config.cells import FreeDescent
-from taylorfit.config.load import load_descent
 from taylorfit.engines.objectives import stabilised
 from taylorfit.expression.floats import compile_floats
 from taylorfit.output.cells import Indices
@@ -127,13 +125,12 @@ _LEVELS = np.array([0.002, 0.01, 0.03, 0.07, 0.13, 0.22, 0.33, 0.46, 0.6, 0.75, 
 
 
 def path_picture(scene: Scene) -> Sheet | None:
-    loaded = load_descent(scene.result.config) if "objective" in scene.result.config else None
-    if not isinstance(loaded, FreeDescent) or len({cell.objective for cell in loaded.cells}) > 1:
+    if "coefficients" in scene.result.tables:
         return None
-    problem = loaded.cells[0]
-    if len(problem.start) > 2:
+    objective, *others = scene.run.settings.target.distinct
+    names = list(scene.run.settings.variables[0])
+    if objective is None or others or len(names) > 2:
         return None
-    names = list(problem.start)
     shown = [
         (place, fit, _path(fit, rows, names)) for place, (fit, rows) in enumerate(scene.rows("trajectory")) if len(rows)
     ]
@@ -144,7 +141,7 @@ def path_picture(scene: Scene) -> Sheet | None:
     settled = [path for _, fit, path in shown if fit["status"] != "diverged"]
     early = [_before_leaving(path) for _, _, path in shown]
     limits = [_limits([path[axis] for path in settled], [path[axis] for path in early]) for axis in range(len(names))]
-    function = compile_floats([stabilised(problem.objective)], names)
+    function = compile_floats([stabilised(objective)], names)
     grid = np.meshgrid(*(np.linspace(*side, _GRID) for side in limits))
     heights = np.broadcast_to(function(*grid)[0], grid[0].shape)
     if len(names) == 2:

@@ -8,7 +8,7 @@ import numpy as np
 from flint import arb, ctx
 
 from taylorfit.data.distributions import Distribution
-from taylorfit.data.measure import Draw, DrawnSample, MeasuredSample
+from taylorfit.data.measure import Draw, DrawnSample
 from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.residual import poles
 from taylorfit.output.cells import spread_rows, varied_keys
@@ -110,15 +110,24 @@ class ShownPoints(NamedTuple):
 
 def affordable(fit: StoredFit, most: int) -> int:
     """How many points to evaluate a polynomial of this many terms at."""
-    return min(most, max(_BALL_OPERATIONS // fit.terms.count, 120))
+    return min(most, max(_BALL_OPERATIONS // fit.terms.completed.count, 120))
+
+
+def exact_powers(fit: StoredFit) -> Balls:
+    """The stored polynomial in powers of the offset, with none of the rounding that `fitted` has."""
+    assert fit.polynomial
+    (part,) = fit.polynomial.parts
+    return centres(part.anchor)
 
 
 def curve(fit: StoredFit, coefficients: Balls, offsets: Floats) -> Curve:
-    """A polynomial in the fit's terms, evaluated in balls so that the tiniest error keeps its shape."""
-    exact, bits = [balls(x) for x in offsets], 64 + Frame.covering(fit.terms.completed, fit.box).bits
+    """A polynomial of all terms up to the fit's degree, in balls so that the tiniest error keeps its shape."""
+    terms = fit.terms.completed
+    exact = [balls(x) for x in offsets]
+    bits = 64 + Frame.covering(terms, fit.box).bits
     while True:
         with ctx.workprec(bits), np.errstate(all="ignore"):
-            values = coefficients @ fit.terms.tensor_values([powers_of(x, fit.terms.degree) for x in exact])
+            values = coefficients @ terms.tensor_values([powers_of(x, terms.degree) for x in exact])
             if fit.target is None:
                 return Curve(midpoints(values), np.full(len(values), np.nan))
             errors = values - fit.target.balls(exact)
@@ -136,14 +145,16 @@ def taylor_polynomial(fit: StoredFit) -> tuple[Balls, int] | None:
     series, orders = fit.target.taylor(fit.terms, 1024).anchor, fit.terms.table.sum(axis=1)
     missing = orders[[not value.is_finite() for value in series]]
     kept = orders < missing.min(initial=fit.terms.degree + 1)
-    return (centres(np.where(kept, series, arb(0))), int(orders[kept].max())) if kept.any() else None
+    if not kept.any():
+        return None
+    return fit.terms.padded(centres(np.where(kept, series, arb(0)))), int(orders[kept].max())
 
 
 def shows_rounding(fit: StoredFit, errors: Floats) -> bool:
-    """Whether the last digits of the stored coefficients are a visible part of these errors."""
-    reach = np.abs(fit.box).max(axis=1)
-    with np.errstate(all="ignore"):
-        rounding = EPSILON * np.nansum(np.abs(fit.fitted) * np.prod(reach**fit.terms.table, axis=1))
+    """Whether the last digits of the stored coefficients are a visible part of these errors: |Tₖ| ≤ 1 on the box."""
+    if fit.polynomial is None:
+        return False
+    rounding = EPSILON * np.abs(fit.polynomial.chebyshev()).sum()
     return bool(0 < np.fmax.reduce(np.abs(errors)) < 10 * rounding)
 
 
@@ -153,17 +164,16 @@ def has_poles(fit: StoredFit) -> bool:
 
 def sample_points(fit: StoredFit, most: int) -> ShownPoints | None:
     """At most this many points of the first sample, without drawing the rest. `n: inf` has none."""
-    if fit.data:
-        sample = MeasuredSample(fit.data, fit.center, ())
-        points, labels, weights = sample.pilot(most)
-        sigmas = None if weights is None else sample.typical_sigma / np.sqrt(weights)
-        assert labels is not None
-        return ShownPoints(points[:, 0], labels[0], len(fit.data.y), sigmas)
-    if not (fit.cell and fit.target and fit.plan and fit.plan.n):
+    if data := fit.data:
+        kept = len(data.y)
+        rows = np.random.default_rng(0).choice(kept, most, replace=False) if kept > most else np.arange(kept)
+        sigmas = None if data.sigma is None else data.sigma[rows]
+        return ShownPoints(data.x[:, rows] - fit.origin[:, None], data.y[rows], data.total, sigmas)
+    if not (fit.target and fit.plan and fit.plan.n):
         return None
-    points, noise, _ = DrawnSample(fit.plan, [Draw(fit.cell.seed, 0)], fit.cell.noise > 0).pilot(most)
+    points, noise, _ = DrawnSample(fit.plan, [Draw(fit.seed, 0)], fit.noise > 0).pilot(most)
     values = fit.target.floats(points[:, 0])[0]
-    return ShownPoints(points[:, 0], values if noise is None else values + fit.cell.noise * noise[0], fit.plan.n)
+    return ShownPoints(points[:, 0], values if noise is None else values + fit.noise * noise[0], fit.plan.n)
 
 
 def relative_density(distribution: Distribution, offsets: Floats) -> Floats:
