@@ -5,8 +5,7 @@ import numpy as np
 
 from taylorfit.analysis.status import judge
 from taylorfit.data.measure import Draw
-from taylorfit.engines.problem import DesignRows, Problem, Runs
-from taylorfit.engines.registry import solve
+from taylorfit.engines.problem import DesignRows, Problem, Runs, run_engine
 from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.expression.parser import parse
 from taylorfit.polynomial.batch import Polynomials
@@ -49,7 +48,7 @@ def powers_of(result):
 def fit(problem, name, **settings):
     """The first run's coefficients of powers, and the solution."""
     optimizer = optimizer_of(name, **settings)
-    solution = solve(problem, optimizer, runs_of(problem, optimizer))
+    solution = run_engine(problem, optimizer, runs_of(problem, optimizer))
     return powers_of(solution)[0], solution
 
 

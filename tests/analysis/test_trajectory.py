@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from fitting import fit, optimizer_of, problem_of
 from taylorfit.analysis.trajectory import trace_fit, trace_objective
-from taylorfit.engines.rules import RULES
+from taylorfit.engines.settings import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.parser import parse
 
@@ -62,7 +62,7 @@ def test_a_fits_terms_include_the_ridge(loss, function, rate):
     assert table["loss"][0] == pytest.approx(float(objective(0, 0)))
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", DESCENT_RULES)
 @pytest.mark.parametrize(
     "settings", [{}, {"learning_rate": 0.05, "steps": 40}, {"learning_rate": 0.05, "steps": 9, "batch_size": 5}]
 )
@@ -90,7 +90,7 @@ def test_a_free_quadratic_has_no_higher_terms():
     assert_allclose(table["stable_rate"], 2 / (4 + np.sqrt(5)))
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", DESCENT_RULES)
 def test_defaults_follow_a_curved_valley(name):
     row, table = trace("(1 - x)^2 + 10*(y - x^2)^2", {"x": -1.2, "y": 1.0}, name)
     assert row["status"] == "ok"

@@ -7,21 +7,15 @@ from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, optimizer_of, powers_of, problem_of, runs_of, verdict
 from taylorfit.engines.objectives import MeanLoss
-from taylorfit.engines.problem import DesignRows, Runs
-from taylorfit.engines.registry import memory_needed, solve
-from taylorfit.engines.rules import RULES
-from taylorfit.engines.settings import BASES, DESCENT_RULES, SCHEDULES, Loss
+from taylorfit.engines.problem import DesignRows, Runs, run_engine
+from taylorfit.engines.settings import BASES, DESCENT_RULES, SCHEDULES, Loss, memory_needed
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.terms import Terms
 
-every_rule = pytest.mark.parametrize("name", RULES)
+every_rule = pytest.mark.parametrize("name", DESCENT_RULES)
 RANDOM = np.random.default_rng(3)
 X = RANDOM.uniform(-0.5, 2, 61)
 Y = np.exp(X) + 0.1 * RANDOM.normal(size=X.size)
-
-
-def test_every_name_in_a_config_has_a_rule():
-    assert tuple(RULES) == DESCENT_RULES
 
 
 @every_rule
@@ -122,7 +116,7 @@ def test_runs_stepped_together_equal_runs_made_alone(name, shared, loss, setting
     y = np.array([Y, Y / 2, np.sin(Y)])
     optimizer, datasets = optimizer_of(name, **settings), np.array([2, 0, 2, 1])
     rates = optimizer.learning_rate and optimizer.learning_rate * np.array([1, 0.5, 0.7, 1.2])
-    together = solve(problem_of(x, y, 2, loss, ridge=0.1), optimizer, Runs(datasets, rates))
+    together = run_engine(problem_of(x, y, 2, loss, ridge=0.1), optimizer, Runs(datasets, rates))
     for run, dataset in enumerate(datasets.tolist()):
         problem = problem_of(x[dataset % len(x)], y[dataset], 2, loss, ridge=0.1, first_repeat=dataset)
         fitted, alone = fit(problem, name, **{**settings, "learning_rate": None if rates is None else rates[run]})
@@ -145,7 +139,7 @@ def test_a_schedule_without_a_rate_still_converges(name, schedule):
     assert_allclose(fit(problem_of(X, Y, 2), name, schedule=schedule)[0], least_squares(X, Y, range(3)), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", [*RULES, "sklearn"])
+@pytest.mark.parametrize("name", [*DESCENT_RULES, "sklearn"])
 def test_rows_that_stand_for_a_distribution_need_no_column_of_ones(name):
     sample = problem_of(X, Y, 2)
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(X.size, X.size)))[0]
@@ -160,7 +154,7 @@ def test_full_batch_squared_loss_reads_the_points_twice_however_long_it_runs():
     sample, passes = problem_of(X, Y, 2), []
     problem = replace(sample, rows=lambda frame: passes.append(frame) or sample.rows(frame))
     optimizer = optimizer_of("gd", learning_rate=0.01, steps=1000)
-    solve(problem, optimizer, runs_of(problem, optimizer))
+    run_engine(problem, optimizer, runs_of(problem, optimizer))
     assert len(passes) == 2
     assert memory_needed(optimizer, Loss(), 10**9, 3) == 0
     assert memory_needed(replace(optimizer, batch_size=1), Loss(), 10**9, 3) > 24 * 10**9
@@ -169,9 +163,9 @@ def test_full_batch_squared_loss_reads_the_points_twice_however_long_it_runs():
 def test_runs_too_many_for_one_array_are_stepped_in_groups(monkeypatch):
     problem, optimizer = problem_of(X, Y, 2), optimizer_of("gd", learning_rate=0.1, steps=20)
     runs = Runs(np.zeros(5, int), np.array([0.01, 5, 0.03, 0.04, 0.05]))
-    whole = solve(problem, optimizer, runs)
+    whole = run_engine(problem, optimizer, runs)
     monkeypatch.setattr("taylorfit.engines.regression.NUMBERS_AT_ONCE", 18)
-    grouped = solve(problem, optimizer, runs)
+    grouped = run_engine(problem, optimizer, runs)
     assert_allclose(grouped.coefficients, whole.coefficients)
     assert_allclose(grouped.pace, whole.pace)
     assert grouped.endings == ["out_of_steps", "diverged", *["out_of_steps"] * 3]

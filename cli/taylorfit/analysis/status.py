@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.engines.algebra import Flags, finite, take, times
+from taylorfit.engines.algebra import Flags
 from taylorfit.engines.objectives import curve_of, smoothing_of
 from taylorfit.engines.problem import Pace, Problem, Runs, Solution
-from taylorfit.engines.regression import has_batches, weights_of
-from taylorfit.engines.rules import RULES
+from taylorfit.engines.rules import rule_of
 from taylorfit.engines.settings import Optimizer
-from taylorfit.polynomial.balls import EPSILON, Floats
+from taylorfit.lstsq.qr import finite, weights_of
+from taylorfit.polynomial.balls import EPSILON, Floats, times
+from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 
@@ -49,7 +50,7 @@ def relative_distance(distance: Floats, optimum: Floats, terms: Terms, box: Box)
 def _neighbours(sizes: Floats, terms: Terms) -> Floats:
     """For each term, the largest size in its own order and in the nearest one on each side that has any."""
     orders = terms.table.sum(axis=1)
-    starts = np.searchsorted(orders, terms.orders)
+    _, starts, level_of_term = np.unique(orders, return_index=True, return_inverse=True)
     levels = np.maximum.reduceat(sizes, starts, axis=1)
     largest = levels.copy()
     for places in (range(len(starts)), reversed(range(len(starts)))):
@@ -57,7 +58,7 @@ def _neighbours(sizes: Floats, terms: Terms) -> Floats:
         for place in places:
             largest[:, place] = np.maximum(largest[:, place], nearest)
             nearest = np.where(np.isneginf(levels[:, place]), nearest, levels[:, place])
-    return largest[:, np.searchsorted(terms.orders, orders)]
+    return largest[:, level_of_term]
 
 
 # The cause and the remedy of a descent that did not arrive, in words.
@@ -110,7 +111,7 @@ def oscillation(optimizer: Optimizer, run: Run) -> str:
 
 def outlook(optimizer: Optimizer, run: Run, distance: float, automatic: bool) -> str:
     """What more steps would do."""
-    if RULES[optimizer.name].curved and math.isnan(run.condition) and not automatic:
+    if rule_of(optimizer).curved and math.isnan(run.condition) and not automatic:
         return "The Hessian is not positive definite here, so its steps need not lead downhill."
     if run.decay > 0 and GOAL < distance < math.inf:
         more = max(math.ceil(min(math.log(distance / GOAL) / run.decay, 1e300)), 1)
@@ -119,15 +120,15 @@ def outlook(optimizer: Optimizer, run: Run, distance: float, automatic: bool) ->
         return f"The Hessian's spectrum{cause} forecasts about {rounded} more."
     if not optimizer.is_steady:
         return f"The {optimizer.schedule} schedule slowed it before it arrived."
-    if optimizer.name == "adam" and not automatic:
-        return "At a constant rate Adam creeps, or hovers about the optimum."
+    if rule_of(optimizer).adaptive and not automatic:
+        return f"At a constant rate {optimizer.name.capitalize()} creeps, or hovers about the optimum."
     return "It needs more steps." if automatic else "It is still on its way: it needs more steps, or a higher rate."
 
 
 def quicker_fit(optimizer: Optimizer, run: Run, basis: str, automatic: bool) -> str:
     if basis != "orthogonal" and (automatic or run.condition >= 10):
-        rule = "cg" if optimizer.name not in ("cg", "newton", "halley") else "newton"
-        rules = "" if optimizer.name in ("newton", "halley") else f", or {rule}"
+        rule = rule_of(optimizer)
+        rules = "" if rule.inverts_hessian else ", or newton" if rule.curved else ", or cg"
         return f"Quicker: basis: orthogonal{rules}{'' if automatic else ', with no learning_rate'}."
     if automatic:
         limits = [key for key in ("steps", "epochs", "batch_size") if getattr(optimizer, key)]
@@ -158,8 +159,7 @@ def judge(
             for first in range(0, len(doubtful), 64):
                 some = doubtful[first : first + 64]
                 is_minimal[some] = _shares_least_loss(problem, runs.dataset, solution, distance, some)
-    if not has_batches(optimizer, problem.n):
-        optimizer = replace(optimizer, batch_size=None)
+    optimizer = replace(optimizer, batch_size=optimizer.batch_for(problem.n))
     facts = runs_of(solution.columns, solution.pace) if solution.pace else None
     automatic = runs.learning_rate is None
     statuses, messages = [], []
@@ -167,7 +167,7 @@ def judge(
         has_arrived = miss <= GOAL or (math.isnan(miss) and ending == "converged")
         if has_arrived and ending not in ("diverged", "failed"):
             status, message = "ok", ""
-        elif is_minimal[index]:
+        elif is_minimal[index] or (ending == "converged" and solution.other_minimum and solution.other_minimum[index]):
             status, message = "ok", _OTHER_MINIMUM
         elif facts:
             status, message = _descent(problem, optimizer, solution, ending, miss, facts[index], automatic)
@@ -237,12 +237,13 @@ def _shares_least_loss(
     problem: Problem, datasets: Indices, solution: Solution, distance: Floats, runs: Indices
 ) -> Flags:
     """For these runs, whether the loss is level and straight from O to F, and F further off than rounding explains."""
+    assert solution.frame is not None and solution.coefficients is not None
     curve, monomial = curve_of(problem.loss), Frame.monomial(problem.terms)
     chosen, totals = datasets[runs], np.zeros((5, len(runs)))
     for rows, powers in zip(problem.rows(solution.frame), problem.rows(monomial), strict=True):
         labels = rows.labels[chosen]
-        residuals = times(take(rows.design.swapaxes(0, 1), chosen).mT, solution.coefficients[runs]) - labels
-        moves = times(take(powers.design.swapaxes(0, 1), chosen).mT, distance[runs])
+        residuals = times(pick(rows.design.swapaxes(0, 1), chosen).mT, solution.coefficients[runs]) - labels
+        moves = times(pick(powers.design.swapaxes(0, 1), chosen).mT, distance[runs])
         losses, slopes = curve(residuals), np.abs(curve(residuals, 1))
         parts = (
             losses - curve(residuals - moves),

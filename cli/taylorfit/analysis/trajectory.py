@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from taylorfit.analysis.status import GOAL, Run, divergence, oscillation, outlook, runs_of, shortfall
-from taylorfit.engines.algebra import extreme_eigenvalues, finite, is_finite, times
+from taylorfit.engines.algebra import extreme_eigenvalues, is_finite
 from taylorfit.engines.descent import Finish, descend
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import Formula, FreeObjective, MeanLoss, Objective, Quadratic, tabulate
@@ -22,8 +22,9 @@ from taylorfit.errors import InputError
 from taylorfit.expression.calculus import is_smooth
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.tree import Expression
+from taylorfit.lstsq.qr import finite
 from taylorfit.machine import available_memory
-from taylorfit.polynomial.balls import EPSILON, Floats, norm
+from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
 
 # Each step's change in the objective, split into its Taylor terms. The steps are rows, all worked at once.
 

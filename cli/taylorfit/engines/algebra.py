@@ -1,31 +1,15 @@
 """Linear algebra on stacks of small matrices, one a run. A stack of one serves every run."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from taylorfit.polynomial.balls import Floats
-from taylorfit.polynomial.terms import Indices
+from taylorfit.lstsq.qr import finite
+from taylorfit.polynomial.balls import Floats, times
 
 Flags = NDArray[np.bool_]
 
 FLAT = 1e-15
 """An eigenvalue this far below the largest is lost in rounding."""
-
-
-def times(matrices: Floats, vectors: Any) -> Any:
-    """Each matrix times its row of `vectors`."""
-    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
-
-
-def take(stack: Floats, runs: Indices) -> Floats:
-    return stack if len(stack) == 1 else stack[runs]
-
-
-def finite(values: Floats) -> Floats:
-    """LAPACK refuses a whole stack for one run's overflow, so that run gets zeros."""
-    return np.where(np.isfinite(values), values, 0.0)
 
 
 def is_finite(stack: Floats) -> Flags:

@@ -5,13 +5,14 @@ from typing import NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.engines.algebra import Flags, extreme_eigenvalues, is_finite, take, times
+from taylorfit.engines.algebra import Flags, extreme_eigenvalues, is_finite
 from taylorfit.engines.loop import LOSS_ROUNDING, Course, Descent, DescentTask, Iterates, iterate
 from taylorfit.engines.objectives import MeanLoss, Objective
 from taylorfit.engines.problem import Pace
-from taylorfit.engines.rules import MOMENTUM, RULES, Parabola, Tuning, batch_penalty, tune
+from taylorfit.engines.rules import MOMENTUM, Parabola, Tuning, batch_penalty, rule_of, tune
 from taylorfit.engines.settings import Optimizer
-from taylorfit.polynomial.balls import EPSILON, Floats, norm
+from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
+from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.terms import Indices
 
 # Descent without a learning rate: short rounds, each tuned to the Hessian at its start.
@@ -33,7 +34,7 @@ def descend_in_rounds(task: DescentTask, optimizer: Optimizer) -> Descent:
 
 class _Rounds:
     def __init__(self, task: DescentTask, optimizer: Optimizer) -> None:
-        self.task, self.optimizer, self.rule = task, optimizer, RULES[optimizer.name]
+        self.task, self.optimizer, self.rule = task, optimizer, rule_of(optimizer)
         count = len(task.start)
         self.theta, self.taken = task.start.copy(), np.zeros(count, np.intp)
         self.rate, self.decay = np.full((2, count), np.nan)
@@ -75,20 +76,20 @@ class _Rounds:
         task, theta = self.task, self.theta[runs]
         objective = self._objective(runs)
         local, origin = objective.around(theta), np.zeros_like(theta)
-        metric = take(task.metric, runs)
+        metric = pick(task.metric, runs)
         size = np.maximum(task.size[runs], norm(times(metric, theta)))
         reach = np.maximum(norm(theta), size / norm(metric).max(axis=1))
         model = Parabola.of(local.gradient(origin), local.hessian(origin), reach)
         self._take_stock(runs, local.value(origin), norm(times(metric, model.step)), size)
         axes = None
-        if task.may_whiten or (self.rule.curved and not self.rule.slots):
+        if task.may_whiten or self.rule.inverts_hessian:
             axes, model = model.whitening, model.whitened()
             local = local.around(origin, axes)
         caution = None
         if task.batches:
             local = cast(MeanLoss, local).controlled()
             caution = batch_penalty(local, model, task.batches.size)
-        tuning, decay = tune(self.optimizer.name, model, self.optimizer.momentum, caution)
+        tuning, decay = tune(self.rule, model, self.optimizer.momentum, caution)
         self.rate[runs] = np.where(self.taken[runs] == 0, tuning.rate[:, 0], self.rate[runs])
         self.decay[runs] = decay
         trail: list[Floats] | None = None if task.trail is None else []
@@ -172,7 +173,7 @@ def most_steps(task: DescentTask, optimizer: Optimizer) -> int:
         return asked
     if task.batches:
         return max(10_000, min(100 * task.batches.per_epoch, 10 * MOST_STEPS))
-    if RULES[optimizer.name].curved:
+    if rule_of(optimizer).curved:
         return 1000
     return MOST_STEPS if task.spectrum else 10_000
 
@@ -218,7 +219,7 @@ def _textbook(task: DescentTask, optimizer: Optimizer, rates: Floats) -> Descent
     spent = SPENT_GRADIENT * (np.maximum(first, norm(gradient_at(0 * task.start))) if task.spectrum else first)
     small = spent if task.asked_steps(optimizer) is None else None
     course = Course(
-        RULES[optimizer.name],
+        rule_of(optimizer),
         Tuning(rates[:, None], _momentum(optimizer)),
         np.full(len(rates), most_steps(task, optimizer)),
         optimizer.schedule or "constant",
@@ -239,7 +240,7 @@ def _momentum(optimizer: Optimizer) -> float:
 
 
 def _pace(task: DescentTask, optimizer: Optimizer, descent: Descent, low: Floats, high: Floats) -> Pace:
-    rule, mu, unknown = RULES[optimizer.name], _momentum(optimizer), np.full(len(low), np.nan)
+    rule, mu, unknown = rule_of(optimizer), _momentum(optimizer), np.full(len(low), np.nan)
     if task.batches:
         return Pace(unknown, unknown)
     if not np.isnan(descent.decay).all():
@@ -254,8 +255,8 @@ def _pace(task: DescentTask, optimizer: Optimizer, descent: Descent, low: Floats
 
 def _gains_nothing(task: DescentTask, optimizer: Optimizer, outcome: Iterates, rates: Floats) -> Flags:
     """Whether the run's second half went to and fro, and gained under a tenth of what such steps promise at its end."""
-    rule, mu, objective, theta = RULES[optimizer.name], _momentum(optimizer), task.objective, outcome.theta
-    if not (task.batches or task.has_corners) and (task.spectrum or optimizer.name == "adam"):
+    rule, mu, objective, theta = rule_of(optimizer), _momentum(optimizer), task.objective, outcome.theta
+    if not (task.batches or task.has_corners) and (task.spectrum or rule.adaptive):
         return np.zeros(len(theta), bool)  # The spectrum decides, and Adam's next step depends on its whole past.
     state, tuning = (np.zeros_like(theta),) * rule.slots, Tuning(rates[:, None], mu)
     step = rule.update(objective, theta, state, tuning.rate, tuning, 1)[0] - theta
@@ -281,7 +282,7 @@ def _is_unstable(task: DescentTask, optimizer: Optimizer, outcome: Iterates, too
     first, last = task.objective.value(task.start), task.objective.value(outcome.theta)
     scale = np.abs(first) + np.nan_to_num(np.abs(task.objective.value(0 * task.start)), posinf=0)
     # Adam's steps are bounded by its rate, so it can stray but not blow up.
-    blown_up = (last - first > BLOW_UP * scale) & (optimizer.name != "adam") & (scale > 0)
+    blown_up = (last - first > BLOW_UP * scale) & (not rule_of(optimizer).adaptive) & (scale > 0)
     return np.isinf(last) | blown_up | (too_fast & (last > first) & ~outcome.converged)
 
 

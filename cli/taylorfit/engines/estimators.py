@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taylorfit.data.measure import Draw, Stream, generator
-from taylorfit.engines.algebra import take, times
+from taylorfit.engines.bases import choose_basis, gather
 from taylorfit.engines.problem import Problem, Runs, Solution
-from taylorfit.engines.regression import Reduced, choose_basis, gather
 from taylorfit.engines.settings import Optimizer
 from taylorfit.errors import SettingError
-from taylorfit.polynomial.balls import EPSILON, Floats, norm
+from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
+from taylorfit.polynomial.batch import pick
 
 MOST_REFITS = 2000
 _RIDGE_KEYS = {"alpha", "solver", "tol", "max_iter", "random_state", "copy_X"}
+"""The options of Ridge that leave its objective the config's."""
+_STOCHASTIC = ("SGDRegressor", "PassiveAggressiveRegressor")
+_UNCENTRED = ("HuberRegressor", "QuantileRegressor", "RANSACRegressor", "TheilSenRegressor", *_STOCHASTIC)
+"""Their loss need not be squared, so their intercept does not follow from the means."""
 
 
 class _Dataset(NamedTuple):
@@ -28,6 +32,7 @@ class _Dataset(NamedTuple):
     weights: Floats
     penalty: Floats
     draw: Draw
+    has_few_points: bool
 
 
 class _Fit(NamedTuple):
@@ -54,30 +59,33 @@ def check_estimator(estimator: str | None, options: Mapping[str, Any]) -> None:
 def fit_estimators(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:
     is_default = optimizer.estimator in (None, "LinearRegression") and not optimizer.options
     is_default &= optimizer.estimator is None or problem.loss.name == "squared"
-    reduced = Reduced.of(problem)
     is_unpenalised = optimizer.estimator in (None, "LinearRegression") and not dict(optimizer.options).get("positive")
     name = optimizer.basis or ("orthogonal" if is_unpenalised else "monomial")
-    basis = choose_basis(name, reduced, with_penalty=is_default)
+    basis = choose_basis(name, problem, ideal=is_default)
+    reduced = basis.reduced
+    penalties = basis.tether() if reduced.has_many_minima else reduced.penalty @ basis.features
     designs, labels, weights = gather(problem, reduced.frame)
     wanted, places = np.unique(runs.dataset, return_inverse=True)
     fits = []
     for done, index in enumerate(wanted[:, None]):
-        features = take(basis.features, index)[0]
-        design, penalty = take(designs, index)[0].T @ features, reduced.penalty[0] @ features
-        dataset = _Dataset(design, labels[index[0]], weights, penalty, problem.draws[index[0]])
+        design = pick(designs, index)[0].T @ pick(basis.features, index)[0]
+        penalty, draw = pick(penalties, index)[0], problem.draws[index[0]]
+        dataset = _Dataset(design, labels[index[0]], weights, penalty, draw, reduced.has_few_points)
         fits.append(_quietly(problem, optimizer, dataset, is_default))
         problem.progress((done + 1) / len(wanted))
     fits = [fits[place] for place in places]
     thetas = np.array([np.broadcast_to(fit.theta, problem.terms.count) for fit in fits])
     columns: dict[str, Floats | str] = {"basis": name, "steps": np.array([fit.steps for fit in fits])}
     if problem.loss.name == "squared":
-        low, high = basis.spectrum(reduced)
-        columns["condition"] = np.broadcast_to(take(high / low, runs.dataset), len(fits))
+        low, high = basis.spectrum()
+        columns["condition"] = np.broadcast_to(pick(high / low, runs.dataset), len(fits))
+    may_stray = reduced.has_many_minima and not (is_default and name == "orthogonal")
     return Solution(
-        basis.frame,
-        times(take(basis.to_frame, runs.dataset), thetas),
-        [fit.ending for fit in fits],
-        columns,
+        frame=basis.frame,
+        coefficients=times(pick(basis.to_frame, runs.dataset), thetas),
+        endings=[fit.ending for fit in fits],
+        columns=columns,
+        other_minimum=basis.has_least_loss(thetas, runs.dataset).tolist() if may_stray else [],
         causes={run: fit.cause for run, fit in enumerate(fits) if fit.cause},
         own_objective=not is_default and _has_own_objective(problem, optimizer),
     )
@@ -111,7 +119,8 @@ def _refitted(problem: Problem, dataset: _Dataset) -> _Fit:
 
     HuberRegressor fits a scale too, so Huber's loss is minimised by reweighting least squares.
     """
-    loss, (design, labels, weights, penalty, _) = problem.loss, dataset
+    loss = problem.loss
+    design, labels, weights, penalty = dataset[:4]
     rows = np.concatenate([design, penalty]) if len(penalty) else design
     targets = np.append(labels, np.zeros(len(penalty)))
     theta, model = np.zeros(design.shape[1]), _model("LinearRegression", {"fit_intercept": False})
@@ -124,7 +133,7 @@ def _refitted(problem: Problem, dataset: _Dataset) -> _Fit:
             model = _model("QuantileRegressor", {"fit_intercept": False, "alpha": 0.0, "solver": "highs-ipm"})
         shares = np.append(shares, np.ones(len(penalty))) / weights.mean()
         # The first fit only has to come close, so a few of many points will do.
-        used = slice(None, None, 1 if refit else max(len(labels) // (500 * len(theta)), 1))
+        used = slice(None, None, 1 if refit or dataset.has_few_points else max(len(labels) // (500 * len(theta)), 1))
         scale = np.abs(residuals[used]).mean() or 1.0
         uneven = shares[used] if np.ptp(shares) else None
         change = scale * model.fit(rows[used], residuals[used] / scale, uneven).coef_
@@ -138,16 +147,25 @@ def _named(problem: Problem, optimizer: Optimizer, dataset: _Dataset) -> _Fit:
     """The estimator as its user would call it: the constant is its intercept, and so escapes its penalty."""
     name, options = optimizer.estimator or "LinearRegression", _plain(dict(optimizer.options))
     design, labels, weights = dataset[:3]
-    has_constant = problem.terms.orders[0] == 0
-    # The rows that stand for a distribution need not have a column of ones.
-    is_split = has_constant and design.shape[1] > 1 and np.ptp(design[:, 0]) == 0 and options.get("fit_intercept", True)
+    has_intercept = not problem.terms.table[0].any() and design.shape[1] > 1 and options.get("fit_intercept", True)
+    # Weighted or whitened rows, and those that stand for a distribution, have no column of ones.
+    constant = design[:, 0]
+    is_split = has_intercept and np.ptp(constant) == 0
+    is_projected = has_intercept and not is_split and name not in _UNCENTRED
+    if is_projected:
+        # Under squared loss a free coefficient can be projected out, which is what centring does for a column of ones.
+        mean = weights * constant / (weights @ constant**2)
+        feature_means, label_mean = mean @ design[:, 1:], mean @ labels
+        design, labels = design[:, 1:] - np.outer(constant, feature_means), labels - constant * label_mean
     seed = int(generator(dataset.draw, Stream.SHUFFLE).integers(2**32))
     defaults = {"random_state": seed, **({"alpha": problem.ridge} if name == "Ridge" and problem.ridge else {})}
     model = _model(name, {**options, "fit_intercept": bool(is_split)}, defaults)
     weighting = {"sample_weight": weights / weights.mean()} if np.ptp(weights) else {}
     model.fit(design[:, 1:] if is_split else design, labels, **weighting)
     fitted = getattr(model, "estimator_", model)
-    theta = np.append(fitted.intercept_ / design[0, 0], fitted.coef_) if is_split else np.ravel(fitted.coef_)
+    theta = np.append(fitted.intercept_ / constant[0], fitted.coef_) if is_split else np.ravel(fitted.coef_)
+    if is_projected:
+        theta = np.append(label_mean - feature_means @ theta, theta)
     steps = getattr(model, "n_iter_", None)
     return _Fit(theta, "converged", steps=np.nan if steps is None else float(np.max(steps)))
 
@@ -160,7 +178,7 @@ def _has_own_objective(problem: Problem, optimizer: Optimizer) -> bool:
     if optimizer.estimator in (None, "LinearRegression"):
         return bool(options.get("positive"))
     # Stochastic estimators call themselves converged wherever they slow down, so their word counts for nothing.
-    return optimizer.estimator not in ("SGDRegressor", "PassiveAggressiveRegressor")
+    return optimizer.estimator not in _STOCHASTIC
 
 
 def _model(name: str, options: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Any:

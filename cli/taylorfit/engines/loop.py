@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from taylorfit.engines.algebra import Flags, is_finite, times
+from taylorfit.engines.algebra import Flags, is_finite
 from taylorfit.engines.minibatch import Batches, Segments, pays_off
 from taylorfit.engines.objectives import MeanLoss, Objective, Smoothing, curve_of
 from taylorfit.engines.rules import Next, Rule, State, Tuning
 from taylorfit.engines.settings import Loss, Optimizer
-from taylorfit.polynomial.balls import Floats, norm
+from taylorfit.polynomial.balls import Floats, norm, times
 from taylorfit.polynomial.terms import Indices
 
 LONGEST_STRIDE = 2**19

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 
 from taylorfit.data.measure import Draw, Stream, generator
-from taylorfit.engines.algebra import take
 from taylorfit.engines.objectives import MeanLoss, Objective
 from taylorfit.engines.rules import Next, Rule, State, Tuning
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.terms import Indices
 
 # Mini-batches: shuffled passes over a sample.
@@ -157,8 +157,8 @@ class Segments:
     def _shared_terms(self, run: int) -> tuple[Floats | None, Floats | None]:
         """The part of the gradient that is the same for every batch, as curvature·θ − pull."""
         penalty, control, rows = self.whole.penalty, self.whole.control, np.array([run])
-        pulls = ([take(penalty.pull, rows)] if penalty else []) + ([-take(control[1], rows)] if control else [])
-        return take(penalty.curvature, rows)[0] if penalty else None, np.sum(pulls, axis=0).T if pulls else None
+        pulls = ([pick(penalty.pull, rows)] if penalty else []) + ([-pick(control[1], rows)] if control else [])
+        return pick(penalty.curvature, rows)[0] if penalty else None, np.sum(pulls, axis=0).T if pulls else None
 
 
 def _chained(maps: Floats) -> Floats:

@@ -8,13 +8,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from taylorfit.engines.algebra import take, times
 from taylorfit.engines.settings import Loss
 from taylorfit.expression.calculus import ZERO, derivative, spelled_out
 from taylorfit.expression.floats import compile_floats
 from taylorfit.expression.precise import nearest_float
 from taylorfit.expression.tree import Expression, Operand, add, call, number, rational, variable, walk
-from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.balls import Floats, times
+from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.terms import Indices
 
 # Logarithms of exponentials, rewritten so that float64 overflows only where the value itself does.
@@ -227,8 +227,14 @@ class Quadratic(Struct, frozen=True, dict=True):
         return replace(self, factor=factor, target=self.target - times(self.factor, origin))
 
     def take(self, runs: Indices) -> Self:
-        factor, target, rest = (take(stack, runs) for stack in (self.factor, self.target, self.rest))
+        factor, target, rest = (pick(stack, runs) for stack in (self.factor, self.target, self.rest))
         return replace(self, factor=factor, target=target, rest=rest)
+
+    def plus(self, other: "Quadratic") -> Self:
+        """The sum, where the other has as many runs."""
+        factor = np.concatenate([self.factor, other.factor], axis=1)
+        target = np.concatenate([self.target, other.target], axis=1)
+        return replace(self, factor=factor, target=target, rest=self.rest + other.rest)
 
 
 class MeanLoss(Struct):
@@ -283,11 +289,14 @@ class MeanLoss(Struct):
         return replace(self, design=design, labels=-self.residuals(origin), penalty=penalty)
 
     def take(self, runs: Indices) -> Self:
-        design, labels = take(self.design, runs), take(self.labels, runs)
-        control = self.control and (take(self.control[0], runs), take(self.control[1], runs))
+        design, labels = pick(self.design, runs), pick(self.labels, runs)
+        control = self.control and (pick(self.control[0], runs), pick(self.control[1], runs))
         width = self.width if isinstance(self.width, float) else self.width[runs]
         penalty = self.penalty and self.penalty.take(runs)
         return replace(self, design=design, labels=labels, penalty=penalty, width=width, control=control)
+
+    def plus(self, other: Quadratic) -> Self:
+        return replace(self, penalty=self.penalty.plus(other) if self.penalty else other)
 
     def controlled(self) -> Self:
         """Mini-batches of the result have exact gradients at θ = 0, and little noise near it (SVRG)."""

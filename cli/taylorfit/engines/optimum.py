@@ -6,7 +6,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from taylorfit.engines.algebra import finite, take, times
 from taylorfit.engines.descent import descend_in_rounds
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import MeanLoss, curve_of
@@ -14,7 +13,9 @@ from taylorfit.engines.problem import Problem
 from taylorfit.engines.regression import Regression
 from taylorfit.engines.rules import Parabola
 from taylorfit.engines.settings import Loss, Optimizer
-from taylorfit.polynomial.balls import EPSILON, Floats, norm
+from taylorfit.lstsq.qr import finite
+from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
+from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices
 
@@ -113,7 +114,7 @@ def _minimise(problem: Problem, start: Floats) -> Optimum:
     for group in datasets[:, None] if has_vertex else [datasets[part] for part in regression.groups(len(start))]:
         task = replace(regression.task(group), start=thetas[group])
         minimise = _by_vertex if has_vertex else _by_newton
-        thetas[group], errors[group], is_unique = minimise(task, take(to_powers, group))
+        thetas[group], errors[group], is_unique = minimise(task, pick(to_powers, group))
         notes |= set() if is_unique else {_NOT_UNIQUE}
     coefficients = times(basis.features, thetas)
     errors += 4 * EPSILON * times(np.abs(basis.features), np.abs(thetas)) @ np.abs(basis.frame.matrix.T)

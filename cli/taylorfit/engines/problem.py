@@ -1,13 +1,16 @@
-"""What every engine is given, and what it hands back."""
+"""The way in to every engine: what it is given, and what it hands back."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
 
 from taylorfit.data.measure import Draw
-from taylorfit.engines.settings import Loss
+from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 
@@ -39,6 +42,12 @@ class Problem(Struct, frozen=True):
     """All the points in blocks, in any frame of `terms`. Each call is a new pass, in constant memory."""
     progress: Callable[[float], None] = lambda share: None
     """Told the share of the work that is done, now and then."""
+    least_squares: Fit | None = None
+    """The exact optimum of the squared loss, a row for each dataset."""
+    measure: Any = None
+    """What the rows come from, for an engine that needs more than rows."""
+    norm: Callable[[Frame], Floats] | None = None
+    """For `minimum_norm`: the matrix R, where ‖R·c‖ is the norm to minimise for coefficients c in that frame."""
 
 
 class Runs(NamedTuple):
@@ -50,11 +59,13 @@ class Runs(NamedTuple):
     """(R,): in place of the optimizer's own, and None exactly when that is."""
 
 
-class Solution(Struct, frozen=True):
+class Solution(Struct, frozen=True, kw_only=True):
     """Coefficients and why the engine stopped. `analysis`, which knows the optimum, gives the status."""
 
-    frame: Frame
-    coefficients: Floats
+    exact: Fit | None = None
+    """From an exact engine, a row for each run. The others give `frame` and `coefficients`."""
+    frame: Frame | None = None
+    coefficients: Floats | None = None
     """(R, terms), in `frame`. NaN where a run diverged or failed."""
     endings: list[str]
     """For each run: `converged`, `out_of_steps`, `oscillating` (more steps would not help), `stalled` (at rest, but at
@@ -67,6 +78,8 @@ class Solution(Struct, frozen=True):
     """By run: what the engine itself has to say about the ending."""
     own_objective: bool = False
     """Whether an estimator minimised a loss or penalty of its own, so that O is not what it aimed at."""
+    other_minimum: list[bool] = field(default_factory=list)
+    """With too few points: whether each run reached the least loss, by a way that need not lead to the least norm."""
 
 
 class Pace(NamedTuple):
@@ -87,3 +100,15 @@ class History(NamedTuple):
     """(H, R), NaN after a run has ended."""
     start: Floats
     """(R, terms): the coefficients of powers at step 0."""
+
+
+def run_engine(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:
+    """Each run's result is that of the same run made alone, to rounding."""
+    module, function = optimizer.engine.function.split(":")
+    with np.errstate(all="ignore"):  # Overflow is an ending here, not an accident.
+        return getattr(import_module(module), function)(problem, optimizer, runs)
+
+
+def closed_form(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:
+    assert problem.least_squares is not None
+    return Solution(exact=problem.least_squares.take(runs.dataset), endings=["converged"] * len(runs.dataset))

@@ -1,13 +1,16 @@
 """The update rules, and the settings that each needs near a point. α is the learning rate, t the step from 1."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from taylorfit.engines.algebra import FLAT, balanced_spectrum, extreme_eigenvalues, finite, solve_symmetric, times
+from taylorfit.engines.algebra import FLAT, balanced_spectrum, extreme_eigenvalues, solve_symmetric
 from taylorfit.engines.objectives import MeanLoss, Objective
-from taylorfit.polynomial.balls import Floats, norm
+from taylorfit.engines.settings import Optimizer
+from taylorfit.lstsq.qr import finite
+from taylorfit.polynomial.balls import Floats, norm, times
 
 # The update rules. Each takes θ and its state to the next ones; α is the learning rate, t the step from 1.
 
@@ -29,17 +32,65 @@ class Tuning(NamedTuple):
     """A positive definite stand-in for the Hessian, with which every step leads downhill."""
 
 
+Update = Callable[[Objective, Floats, State, Floats, Tuning, int], Next]
+
+
+class Rule(NamedTuple):
+    """An update, and how it behaves on a parabola of curvature λ, where only the gain a = αλ and μ matter."""
+
+    update: Update
+    slots: int = 0
+    """How many vectors its state holds. They start at zero."""
+    gain_limit: Callable[[Any], Any] = lambda mu: 2.0
+    """Above this gain the error grows."""
+    damping: Callable[[Any, Any], Any] = lambda gain, mu: 1 + gain
+    """B, such that a step multiplies the error by 1 − u for the roots of u² − Bu + a."""
+    linear: bool = False
+    """Whether a step on a quadratic is an affine map of θ and the state."""
+    curved: bool = False
+    """Whether it divides by the curvature, so that its gain is α itself."""
+    adaptive: bool = False
+    """Whether it divides by the size of past gradients, so that its rate bounds its steps."""
+
+    @property
+    def inverts_hessian(self) -> bool:
+        return self.curved and not self.slots
+
+    def decay(self, gain: Floats, mu: Floats | float) -> Floats:
+        """−log of the factor by which a step shrinks the error, accurate however close that is to 1."""
+        damping = self.damping(gain, mu)
+        larger = (damping + np.sqrt(damping**2 - 4 * gain + 0j)) / 2
+        roots = np.stack([larger, gain / larger])
+        return -np.log1p(np.maximum(np.abs(roots) ** 2 - 2 * roots.real, -1)).max(axis=0) / 2
+
+
+def rule_of(optimizer: Optimizer) -> Rule:
+    return globals()[optimizer.engine.rule or ""]
+
+
+def _rule(**traits: Any) -> Callable[[Update], Rule]:
+    return partial(Rule, **traits)
+
+
+@_rule(linear=True)
 def gd(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """θ ← θ − α∇J(θ)."""
     return theta - rate * objective.gradient(theta), state
 
 
+@_rule(slots=1, linear=True, gain_limit=lambda mu: 2 + 2 * mu, damping=lambda gain, mu: 1 - mu + gain)
 def momentum(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Polyak's heavy ball: v ← μv + ∇J(θ), θ ← θ − αv."""
     velocity = tuning.momentum * state[0] + objective.gradient(theta)
     return theta - rate * velocity, (velocity,)
 
 
+@_rule(
+    slots=1,
+    linear=True,
+    gain_limit=lambda mu: (2 + 2 * mu) / (1 + 2 * mu),
+    damping=lambda gain, mu: 1 - mu + gain * (1 + mu),
+)
 def nesterov(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """The gradient is taken where the velocity leads: v ← μv + ∇J(θ − αμv), θ ← θ − αv."""
     carried = tuning.momentum * state[0]
@@ -47,6 +98,7 @@ def nesterov(objective: Objective, theta: Floats, state: State, rate: Floats, tu
     return theta - rate * velocity, (velocity,)
 
 
+@_rule(slots=2, adaptive=True, gain_limit=lambda mu: np.nan, damping=lambda gain, mu: np.nan * gain)
 def adam(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Kingma and Ba: θ ← θ − α·m̂/(√v̂ + ε), with m̂ and v̂ the unbiased running means of ∇J and its square."""
     gradient = objective.gradient(theta)
@@ -56,6 +108,7 @@ def adam(objective: Objective, theta: Floats, state: State, rate: Floats, tuning
     return theta - rate * (mean / (1 - tuning.momentum**t) / spread), (mean, square)
 
 
+@_rule(slots=2, curved=True)
 def cg(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Polak and Ribière: p ← βp − g with β = max(0, g·(g − g′)/g′·g′), then θ ← θ − α·(g·p)/(pᵀHp)·p."""
     direction, previous = state
@@ -66,11 +119,13 @@ def cg(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: 
     return theta - rate * _ratio(np.vecdot(gradient, direction), np.abs(bend)) * direction, (direction, gradient)
 
 
+@_rule(curved=True)
 def newton(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """θ ← θ − αH⁻¹∇J."""
     return theta - rate * solve_symmetric(_hessian(objective, theta, tuning), objective.gradient(theta)), state
 
 
+@_rule(curved=True)
 def halley(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """θ ← θ + αd, where (H + ½∇³J[s])·d = −∇J and s is Newton's step."""
     gradient, hessian = objective.gradient(theta), _hessian(objective, theta, tuning)
@@ -88,42 +143,6 @@ def _hessian(objective: Objective, theta: Floats, tuning: Tuning) -> Floats:
 def _ratio(top: Floats, bottom: Floats) -> Floats:
     """A column of quotients, 0 where the run has nothing left to divide."""
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom != 0)[:, None]
-
-
-class Rule(NamedTuple):
-    """An update, and how it behaves on a parabola of curvature λ, where only the gain a = αλ and μ matter."""
-
-    update: Callable[[Objective, Floats, State, Floats, Tuning, int], Next]
-    slots: int = 0
-    """How many vectors its state holds. They start at zero."""
-    gain_limit: Callable[[Any], Any] = lambda mu: 2.0
-    """Above this gain the error grows."""
-    damping: Callable[[Any, Any], Any] = lambda gain, mu: 1 + gain
-    """B, such that a step multiplies the error by 1 − u for the roots of u² − Bu + a."""
-    linear: bool = False
-    """Whether a step on a quadratic is an affine map of θ and the state."""
-    curved: bool = False
-    """Whether it divides by the curvature, so that its gain is α itself."""
-
-    def decay(self, gain: Floats, mu: Floats | float) -> Floats:
-        """−log of the factor by which a step shrinks the error, accurate however close that is to 1."""
-        damping = self.damping(gain, mu)
-        larger = (damping + np.sqrt(damping**2 - 4 * gain + 0j)) / 2
-        roots = np.stack([larger, gain / larger])
-        return -np.log1p(np.maximum(np.abs(roots) ** 2 - 2 * roots.real, -1)).max(axis=0) / 2
-
-
-RULES = {
-    "gd": Rule(gd, linear=True),
-    "momentum": Rule(momentum, 1, lambda mu: 2 + 2 * mu, lambda gain, mu: 1 - mu + gain, linear=True),
-    "nesterov": Rule(
-        nesterov, 1, lambda mu: (2 + 2 * mu) / (1 + 2 * mu), lambda gain, mu: 1 - mu + gain * (1 + mu), linear=True
-    ),
-    "adam": Rule(adam, 2, lambda mu: np.nan, lambda gain, mu: np.nan * gain),
-    "cg": Rule(cg, 2, curved=True),
-    "newton": Rule(newton, curved=True),
-    "halley": Rule(halley, curved=True),
-}
 
 
 # The settings that a rule needs near a point, worked out from the Hessian there.
@@ -166,37 +185,36 @@ def batch_penalty(local: MeanLoss, model: Parabola, size: int) -> Floats:
     return 1 + finite(sharpest / extreme_eigenvalues(model.curvature)[1]) / size
 
 
-def tune(name: str, model: Parabola, momentum: float | None, caution: Floats | None) -> tuple[Tuning, Floats]:
+def tune(rule: Rule, model: Parabola, chosen_mu: float | None, caution: Floats | None) -> tuple[Tuning, Floats]:
     """Settings that are stable on the model, and the decay of its slowest error in each step.
 
     `caution` divides the rate, and is None for full batches.
     """
-    rule = RULES[name]
     low, high = extreme_eigenvalues(model.curvature)
     flatness = np.clip(low / high, 1e-30, 1)
     gain = np.ones_like(high) if caution is None else 1 / caution
     if rule.curved:
         decay = 2 * np.arctanh(np.sqrt(flatness)) if rule.slots else np.inf * gain
         return Tuning(gain[:, None], curvature=model.curvature), decay if caution is None else gain * flatness / 2
-    mu = _momentum(name, flatness, momentum, caution is None)
+    mu = _momentum(rule, flatness, chosen_mu, caution is None)
     if caution is not None:
         gain = gain * (1 - mu)
-    elif name == "gd":
+    elif not rule.slots:
         gain = np.minimum(2 / (1 + flatness), 1.9)
-    if name != "adam":
+    if not rule.adaptive:
         decay = np.minimum(rule.decay(gain * flatness, mu), rule.decay(gain, mu))
         return Tuning((gain / high)[:, None], mu[:, None]), decay
     # With ε as large as the gradient, Adam's steps lie between those of two stable heavy balls.
     epsilon = np.maximum(np.abs(model.gradient).max(axis=1), 1e-300)
     tuning = Tuning((2 * gain / high * epsilon)[:, None], mu[:, None], epsilon[:, None])
-    return tuning, RULES["momentum"].decay(gain * flatness * (1 - mu), mu)
+    return tuning, momentum.decay(gain * flatness * (1 - mu), mu)
 
 
-def _momentum(name: str, flatness: Floats, chosen: float | None, full_batch: bool) -> Floats:
+def _momentum(rule: Rule, flatness: Floats, chosen: float | None, full_batch: bool) -> Floats:
     if chosen is not None:
         return np.full_like(flatness, chosen)
-    if name == "gd":
+    if not rule.slots:
         return np.zeros_like(flatness)
-    if name == "adam" or not full_batch:
+    if rule.adaptive or not full_batch:
         return np.full_like(flatness, 0.5)
     return (1 - np.sqrt(flatness)) / (1 + np.sqrt(flatness))

@@ -118,3 +118,8 @@ def norm(values: Floats) -> Floats:
         if plain.min() > 1e-140 and plain.max() < 1e140:
             return plain
     return np.hypot.reduce(values, axis=-1, initial=0.0)
+
+
+def times(matrices: Floats, vectors: Any) -> Any:
+    """Each matrix of a stack times its row of `vectors`. A stack of one serves every row."""
+    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]

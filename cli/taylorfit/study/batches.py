@@ -246,7 +246,7 @@ def _working_bytes(group: Group, repeats: int) -> tuple[int, str]:
         needs.append((8 * n * sum(each.is_fixed for each in cell.source.distributions), "its shuffled grids"))
     for optimizer in cell.optimizers:
         if optimizer.name not in ("closed_form", "remez"):
-            from taylorfit.engines.registry import memory_needed
+            from taylorfit.engines.settings import memory_needed
 
             datasets = len({(each.seed, each.noise) for each in group.cells}) * repeats
             needed = datasets * memory_needed(optimizer, cell.loss, n, count)

@@ -542,16 +542,17 @@ class Fitter:
             return Fitting(self.optimum, ["ok"] * runs.count, [""] * runs.count, runs.baseline.seconds * share)
         if optimizer.name == "remez":
             return self._remez()
-        from taylorfit.engines.registry import solve
+        from taylorfit.engines.problem import run_engine
 
         started = time.perf_counter()
-        solution = solve(self.problem, optimizer, runs.for_engine(slot))
+        solution = run_engine(self.problem, optimizer, runs.for_engine(slot))
         return self.judged(slot, solution, time.perf_counter() - started)
 
     def judged(self, slot: int, solution: Solution, seconds: float) -> Fitting:
         from taylorfit.analysis.status import judge
 
         runs = self.runs
+        assert solution.frame is not None and solution.coefficients is not None
         fitted = [Polynomials.in_frame(solution.frame, solution.coefficients[piece.runs]) for piece in runs.pieces]
         distance = runs.gather([mine.minus(best).cleaned() for mine, best in zip(fitted, self.optimum, strict=True)])
         optimum = runs.gather([best.rounded.cleaned() for best in self.optimum])
