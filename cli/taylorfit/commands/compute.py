@@ -1,6 +1,5 @@
-"""The commands that compute a result: `run`, `descent`, `advise` and `series`."""
+"""The commands that fit and store a result: `run`, `descent` and `advise`."""
 
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,10 @@ from taylorfit.commands.printing import exit_on_failure, print_results
 from taylorfit.commands.streams import progress_bar
 from taylorfit.config.cells import Experiment
 from taylorfit.config.load import load_descent, load_experiment
-from taylorfit.errors import InputError
 from taylorfit.store.journal import resuming
 from taylorfit.store.saving import extra_files, require_writable, save_result, write_depfile
-from taylorfit.study.advice import advise
-from taylorfit.study.descent import run_descent
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, run_experiment
-from taylorfit.study.series import series_result
 from taylorfit.study.stored import with_settings
 
 
@@ -58,7 +53,7 @@ def run_command(
     """
     experiments = [load_experiment(options.config_source(config, overrides), overrides) for config in configs or [None]]
     if dry_run:
-        from taylorfit.output.formats import plan_result
+        from taylorfit.study.plan import plan_result
 
         print_results(list(map(plan_result, experiments)), form)
         return
@@ -108,6 +103,8 @@ def descent_command(
 
     CONFIG is a fit's, or has the keys objective, start and optimizer.
     """
+    from taylorfit.study.descent import run_descent
+
     loaded = load_descent(options.config_source(config, overrides), overrides)
     require_writable(out)
     with progress_bar(loaded.name) as progress:
@@ -140,30 +137,11 @@ def advise_command(
 
     The candidates are the cells of CONFIG's sweep, or without one a range of degrees and windows.
     """
+    from taylorfit.study.advice import advise
+
     experiment = load_experiment(options.config_source(config, overrides), overrides, default_degree=max(term, 1))
     require_writable(out)
     with progress_bar(experiment.name) as progress:
         result = advise(experiment, term, tolerance, progress)
-    print_results([save_result(result, out, extra_files(result, plot), question=[term, tolerance])], form)
-
-
-# With no short options, -x^2 and -sinh(x) pass as the expression.
-@click.command("series", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("expression", metavar="EXPR")
-@click.option("--order", type=int, required=True, metavar="N", help="The highest total degree.")
-@click.option("--center", default="0", metavar="C", help="A number, or x=0,y=1 for several variables.  [default: 0]")
-@options.format_option
-def series_command(expression: str, order: int, center: str, form: str) -> None:
-    """Print the Taylor coefficients of EXPR. Nothing is stored."""
-    print_results([series_result(expression, order, parse_center(center))], form)
-
-
-def parse_center(text: str) -> str | dict[str, str]:
-    if "=" not in text:
-        return text
-    # Only a comma before NAME= separates: the others belong to min(a, b) and its like.
-    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
-    center = {name.strip(): value.strip() for name, _, value in pairs}
-    if len(center) < len(pairs) or not all(center) or not all(center.values()):
-        raise InputError(f"--center: expected each variable once, as in x=0,y=1, not {text}")
-    return center
+    stored = save_result(result, out, extra_files(result, plot), question=[term, tolerance])
+    print_results([stored], form)

@@ -12,7 +12,7 @@ from taylorfit.version import VERSION
 
 COMMANDS = {
     "run": ("compute", "Fit, and explain each coefficient's gap from Taylor's."),
-    "series": ("compute", "Print Taylor coefficients alone."),
+    "series": ("series", "Print Taylor coefficients alone."),
     "descent": ("compute", "Set each optimizer step beside its Taylor prediction."),
     "advise": ("compute", "Find the degree and window that estimate a coefficient best."),
     "export": ("results", "Write a stored polynomial as C or Python."),

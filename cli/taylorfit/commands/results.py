@@ -9,8 +9,6 @@ from msgspec import json
 from taylorfit.commands import options
 from taylorfit.commands.printing import print_results
 from taylorfit.commands.streams import tell, write_bytes, write_text
-from taylorfit.output.code import LANGUAGES
-from taylorfit.output.export import chosen_fit, export_code
 from taylorfit.output.text import printable
 from taylorfit.store.files import add_files
 from taylorfit.store.runs import list_runs, open_result, open_tables
@@ -37,7 +35,7 @@ def show_command(reference: str, form: str, out: Path) -> None:
 @click.command("export")
 @click.argument("reference", metavar="RESULT")
 @click.option(
-    "--to", "language", type=click.Choice(list(LANGUAGES), case_sensitive=False), required=True, help="The language."
+    "--to", "language", type=click.Choice(["c", "python"], case_sensitive=False), required=True, help="The language."
 )
 @click.option(
     "--precision",
@@ -64,7 +62,12 @@ def export_command(
 
     RESULT is a name, for its latest run, or NAME/ID, or a run's folder.
     """
-    wishes = [*map(_wish, cells), *([("optimizer", optimizer)] if optimizer else [])]
+    # Not at the top, so that `list` and `show` do not wait for the numerics.
+    from taylorfit.output.export import chosen_fit, export_code
+
+    wishes = list(map(_wish, cells))
+    if optimizer:
+        wishes.append(("optimizer", optimizer))
     result = open_result(reference, out)
     export = export_code(result, chosen_fit(result, wishes), language, precision, name)
     write_bytes([json.encode(export.to_dict()), b"\n"] if form == "json" else [export.code.encode()])

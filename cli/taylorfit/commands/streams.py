@@ -12,6 +12,9 @@ import click
 from taylorfit.errors import RunError
 from taylorfit.output.text import printable
 
+_DELAY_SECONDS = 0.5
+_REFRESH_SECONDS = 0.2
+
 
 def prepare_streams() -> None:
     """A character that the locale lacks is spelled out instead of ending the run."""
@@ -55,10 +58,6 @@ def _writing() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise RunError(f"cannot write to standard output: {error.strerror}") from None
-
-
-_DELAY_SECONDS = 0.5
-_REFRESH_SECONDS = 0.2
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""How a result's rows divide into fits, a few that stand for all, and the main cause of each gap."""
+"""Reading a result's tables: which one leads, how rows divide into fits, and the main cause of each gap."""
 
 import math
 from typing import Any
@@ -6,14 +6,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from taylorfit.analysis.gap import CAUSES
 from taylorfit.output.text import listed
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Result, Table
 
-# How a result's rows divide into fits, and a few of them that stand for all.
+UNSPLIT = "not split"
+"""The part of a gap whose steps are missing, as when there is no limit."""
+SCATTER = "scatter"
+"""With repeats: the fits differ from each other by more than their mean differs from Taylor's."""
+
+_LEADING_TABLES = {"descent": "trajectory", "advise": "candidates", "plan": "cells", "list": "runs"}
 
 
-Indices = NDArray[np.intp]
+def leading_table(result: Result) -> Table:
+    """The table that stands for a result where there is room for only one."""
+    return result.tables[_LEADING_TABLES.get(result.kind, "coefficients")]
+
+
+def ordered_tables(result: Result) -> list[tuple[str, Table]]:
+    """The main tables by name, the leading one first."""
+    return sorted(result.main_tables().items(), key=lambda item: item[1] is not leading_table(result))
 
 
 def varied_keys(result: Result) -> list[str]:
@@ -73,16 +87,6 @@ def spread_rows(table: Table, keys: list[str], most: int) -> Indices:
     for rank, count in zip(ranks, counts, strict=True):
         kept &= np.isin(rank, np.linspace(rank.max(), 0, count).round())
     return np.flatnonzero(kept)[:most]
-
-
-# The main cause of each coefficient's gap.
-
-
-CAUSES = ("truncation", "sampling", "noise", "objective", "solver")
-UNSPLIT = "not split"
-"""The part of a gap whose steps are missing, as when there is no limit."""
-SCATTER = "scatter"
-"""With repeats: the fits differ from each other by more than their mean differs from Taylor's."""
 
 
 def gap_steps(coefficients: Table) -> Floats:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from taylorfit.output.formats import leading_table, ordered_tables
+from taylorfit.output.cells import leading_table, ordered_tables
 from taylorfit.output.numbers import FULL_DIGITS, has_values, numbers, settings
 from taylorfit.output.text import printable
 from taylorfit.output.verdicts import heading, subject, verdict
@@ -37,9 +37,8 @@ def markdown_chunks(result: Result, most_rows: int | None = None) -> Iterator[st
 
 def markdown_summary(result: Result) -> str:
     """What table.md holds: the head of each table, the verdict and the notes."""
-    return "".join(
-        [*markdown_chunks(result, _SUMMARY_ROWS), *(f"\nNote: {_markdown(note)}\n" for note in result.notes)]
-    )
+    notes = [f"\nNote: {_markdown(note)}\n" for note in result.notes]
+    return "".join([*markdown_chunks(result, _SUMMARY_ROWS), *notes])
 
 
 def latex_chunks(result: Result) -> Iterator[str]:
@@ -50,7 +49,8 @@ def latex_chunks(result: Result) -> Iterator[str]:
         several = ["optimizer"] * (len(set(table["optimizer"])) > 1)
         names = [name for name in names if name in (*axes, *several, *_COEFFICIENT_COLUMNS)]
     yield f"% {printable(heading(result))}\n"
-    yield "\\begin{tabular}{" + "".join("l" if table[name].dtype == object else "r" for name in names) + "}\n\\hline\n"
+    alignments = "".join("l" if table[name].dtype == object else "r" for name in names)
+    yield "\\begin{tabular}{" + alignments + "}\n\\hline\n"
     yield " & ".join(map(_latex, names)) + " \\\\\n\\hline\n"
     for part in table.blocks():
         columns = [
@@ -68,6 +68,15 @@ def readable_columns(result: Result, table: Table) -> list[str]:
     return [name for name in table.columns if name not in hidden and has_values(table, name)]
 
 
+def table_cells(
+    table: Table, name: str, axes: list[str], as_text: Callable[[str], str], as_number: Callable[[str], str]
+) -> Iterator[str]:
+    if name in axes or table[name].dtype == object:
+        cells = settings(table, name)
+        return map({cell: as_text(cell) for cell in set(cells)}.__getitem__, cells)
+    return map(as_number, numbers(table, name, FULL_DIGITS if name in _FULL_COLUMNS else _BRIEF_DIGITS))
+
+
 def _markdown_table(result: Result, table: Table) -> Iterator[str]:
     axes = result.facts.get("axes", [])
     names = readable_columns(result, table) or list(table.columns)
@@ -76,15 +85,6 @@ def _markdown_table(result: Result, table: Table) -> Iterator[str]:
     for part in table.blocks():
         columns = [table_cells(part, name, axes, _markdown, str) for name in names]
         yield "".join(f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True))
-
-
-def table_cells(
-    table: Table, name: str, axes: list[str], as_text: Callable[[str], str], as_number: Callable[[str], str]
-) -> Iterator[str]:
-    if name in axes or table[name].dtype == object:
-        cells = settings(table, name)
-        return map({cell: as_text(cell) for cell in set(cells)}.__getitem__, cells)
-    return map(as_number, numbers(table, name, FULL_DIGITS if name in _FULL_COLUMNS else _BRIEF_DIGITS))
 
 
 def _markdown(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The chosen fit as a function, headed by its range and its measured error."""
+"""Export: which fit is meant, and that fit as a function headed by its range and its measured error."""
 
 import math
 import shlex
@@ -10,71 +10,20 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from taylorfit.data.dataset import counted
 from taylorfit.data.distributions import CENTRAL_SHARE
 from taylorfit.errors import InputError
 from taylorfit.output.cells import spread_rows, varied_keys
 from taylorfit.output.code import LANGUAGES, Routine, function_name, slot_names
 from taylorfit.output.horner import Accuracy, Exported
 from taylorfit.output.numbers import described, number, setting, settings
-from taylorfit.output.text import counted, listed, printable, sentence
+from taylorfit.output.text import listed, printable, sentence
 from taylorfit.polynomial.balls import computing
 from taylorfit.study.result import FORMAT, Result, Table
-from taylorfit.study.stored import StoredFit, StoredRun
+from taylorfit.study.stored import StoredFit, StoredRun, fit_keys
 from taylorfit.version import VERSION
 
-# Which of a result's fits is meant.
-
-
 _MOST_CHOICES = 12
-
-
-def chosen_fit(result: Result, wishes: Sequence[tuple[str, str]]) -> int:
-    """The one row of the `fits` table that has these values of the swept keys or of `optimizer`."""
-    if "coefficients" not in result.tables:
-        raise InputError(f"{result.name} holds no polynomial; export takes the result of a fit")
-    keys = list(dict.fromkeys([*result.facts["axes"], "optimizer"]))
-    rows = np.arange(len(result.fits))
-    for key, text in wishes:
-        if key not in keys:
-            raise InputError(f"--cell: {result.name} does not sweep {key}; its keys are {listed(keys, 9)}")
-        rows = rows[_having(result.fits[rows], key, text)]
-    # A sweep that lists one value twice has twin fits, of which either will do.
-    if any(len(set(result.fits[key][rows].tolist())) > 1 for key in keys):
-        raise InputError(f"{result.name} holds several fits; choose one:\n{_choices(result.fits[rows], keys)}")
-    return int(rows[0])
-
-
-def _having(fits: Table, key: str, text: str) -> np.ndarray:
-    """A value is matched in full, or else as the tables round it."""
-    values = fits[key].tolist()
-    for spell in (lambda value: value, setting):
-        found = np.array([_is_same(spell(value), text) for value in values])
-        if found.any():
-            return found
-    raise InputError(f"no fit has {key} {text}; there is {listed(list(dict.fromkeys(settings(fits, key))), 12)}")
-
-
-def _is_same(value: Any, text: str) -> bool:
-    try:
-        return float(value) == float(text)
-    except (TypeError, ValueError):
-        return "".join(str(value).split()) == "".join(text.split())
-
-
-def _choices(fits: Table, keys: list[str]) -> str:
-    varied = [key for key in keys if len(set(fits[key].tolist())) > 1]
-    shown = spread_rows(fits, varied, _MOST_CHOICES)
-    options = [[_option(key, text) for text in np.array(settings(fits, key))[shown].tolist()] for key in varied]
-    lines = [f"  {' '.join(words)}" for words in zip(*options, strict=True)]
-    return "\n".join(lines + [f"  and {len(fits) - len(shown):,} more"] * (len(shown) < len(fits)))
-
-
-def _option(key: str, text: str) -> str:
-    return shlex.join(["--optimizer", text] if key == "optimizer" else ["--cell", f"{key}={text}"])
-
-
-# The polynomial as a function, headed by its range and its measured error.
-
 
 _WIDTH = 96
 _MARGIN = 1.001
@@ -111,6 +60,56 @@ def export_code(result: Result, index: int, language: str, precision: str, name:
     return Export(LANGUAGES[language](function, lines), facts | _figures(fit, accuracy), notes)
 
 
+def chosen_fit(result: Result, wishes: Sequence[tuple[str, str]]) -> int:
+    """The one row of the `fits` table that has these values of the swept keys or of `optimizer`."""
+    if "coefficients" not in result.tables:
+        raise InputError(f"{result.name} holds no polynomial; export takes the result of a fit")
+    keys = fit_keys(result)
+    rows = np.arange(len(result.fits))
+    for key, text in wishes:
+        if key not in keys:
+            raise InputError(f"--cell: {result.name} does not sweep {key}; its keys are {listed(keys, 9)}")
+        rows = rows[_having(result.fits[rows], key, text)]
+    # A sweep that lists one value twice has twin fits, of which either will do.
+    if any(len(set(result.fits[key][rows].tolist())) > 1 for key in keys):
+        raise InputError(f"{result.name} holds several fits; choose one:\n{_choices(result.fits[rows], keys)}")
+    return int(rows[0])
+
+
+def _having(fits: Table, key: str, text: str) -> np.ndarray:
+    """A value is matched in full, or else as the tables round it."""
+    values = fits[key].tolist()
+    for spell in (lambda value: value, setting):
+        found = np.array([_is_same(spell(value), text) for value in values])
+        if found.any():
+            return found
+    raise InputError(f"no fit has {key} {text}; there is {listed(list(dict.fromkeys(settings(fits, key))), 12)}")
+
+
+def _is_same(value: Any, text: str) -> bool:
+    try:
+        return float(value) == float(text)
+    except (TypeError, ValueError):
+        return "".join(str(value).split()) == "".join(text.split())
+
+
+def _choices(fits: Table, keys: list[str]) -> str:
+    varied = [key for key in keys if len(set(fits[key].tolist())) > 1]
+    shown = spread_rows(fits, varied, _MOST_CHOICES)
+    options = []
+    for key in varied:
+        texts = settings(fits, key)
+        options.append([_option(key, texts[row]) for row in shown])
+    lines = [f"  {' '.join(words)}" for words in zip(*options, strict=True)]
+    if len(shown) < len(fits):
+        lines.append(f"  and {len(fits) - len(shown):,} more")
+    return "\n".join(lines)
+
+
+def _option(key: str, text: str) -> str:
+    return shlex.join(["--optimizer", text] if key == "optimizer" else ["--cell", f"{key}={text}"])
+
+
 def _usable(fit: StoredFit, name: str) -> StoredFit:
     if not len(fit.fitted) or not np.isfinite(fit.fitted).all():
         cause = fit.row["message"] or "its coefficients do not fit in float64"
@@ -124,7 +123,8 @@ def _wrapped(text: str) -> list[str]:
 
 def _origin(result: Result, fit: StoredFit) -> str:
     keys = list(dict.fromkeys([*varied_keys(result), "degree"]))
-    return f"{result.name}: {', '.join(filter(None, [result.facts['subject'], described(fit.row, keys)]))}"
+    parts = [result.facts["subject"], described(fit.row, keys)]
+    return f"{result.name}: {', '.join(filter(None, parts))}"
 
 
 def _range_lines(fit: StoredFit, parameters: list[str]) -> list[str]:

@@ -19,7 +19,11 @@ from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.frames import Frame
 from taylorfit.study.stored import StoredFit
 
-# A polynomial as the steps of Horner's rule, which are both written out as code and run to measure that code.
+Powers = tuple[int, ...]
+
+_POINTS = 2**15
+_EDGE_POINTS = 2**12
+_BITS = 256
 
 
 class Slot(NamedTuple):
@@ -30,7 +34,6 @@ class Slot(NamedTuple):
 
 
 Operand = Slot | float
-Powers = tuple[int, ...]
 
 
 class Statement(NamedTuple):
@@ -70,53 +73,6 @@ class Horner(Struct, frozen=True):
             slots[step.result] = value, error
         value, error = read(self.result)
         return np.full(inputs.shape[1], value, dtype=float), np.full(inputs.shape[1], error)
-
-
-def half_ulp(values: Any) -> Floats:
-    """The most by which rounding to these values' own type can have moved them."""
-    return np.spacing(abs(values)).astype(float) / 2
-
-
-def _rounded(value: Any, error: Any) -> tuple[Any, Any]:
-    """Rounded another way, the value may lie two errors further out, where the spacing can be wider."""
-    return value, error + half_ulp((abs(value) + 2 * error).astype(value.dtype))
-
-
-def horner(coefficients: Mapping[Powers, float], center: Sequence[float]) -> Horner:
-    """Nested by variable, the first outermost. Zeros are skipped, so odd or even terms go in squares."""
-    bases = [Slot("offset" if at else "input", axis) for axis, at in enumerate(center)]
-    terms = {powers: value for powers, value in coefficients.items() if value}
-    steps: list[Statement] = []
-    result = _nest(terms, bases, 0, steps) if terms else 0.0
-    squares = [Statement(Slot("square", axis), (base, base)) for axis, base in enumerate(bases)]
-    offsets = [Statement(Slot("offset", axis), (Slot("input", axis),), -at) for axis, at in enumerate(center)]
-    for needed in (squares, offsets):
-        steps = [step for step in needed if Horner(steps, result).reads(step.result)] + steps
-    return Horner(steps, result)
-
-
-def _nest(terms: Mapping[Powers, float], bases: list[Slot], depth: int, steps: list[Statement]) -> Operand:
-    """Append the steps for a polynomial in `bases`. They may overwrite the sums from `depth` on."""
-    if not bases:
-        return terms[()]
-    groups: dict[int, dict[Powers, float]] = {}
-    for powers, coefficient in terms.items():
-        groups.setdefault(powers[0], {})[powers[1:]] = coefficient
-    value = _nest(groups[max(groups)], bases[1:], depth, steps)
-    for above, below in pairwise(sorted({0, *groups}, reverse=True)):
-        pairs, odd = divmod(above - below, 2)
-        addend = _nest(groups[below], bases[1:], depth + 1, steps) if below in groups else None
-        factors = (value, *[Slot("square", bases[0].place)] * pairs, *bases[:odd])
-        steps.append(Statement(value := Slot("sum", depth), factors, addend))
-    return value
-
-
-# A fit rounded to a precision, and the error of the code that evaluates it there.
-
-
-_POINTS = 2**15
-_EDGE_POINTS = 2**12
-_BITS = 256
 
 
 class Accuracy(NamedTuple):
@@ -173,7 +129,7 @@ class Exported(Struct, frozen=True, dict=True):
         scanned = np.fmax.reduce(np.abs(residual.at(worst - self.fit.origin[:, None])[0]))
         measured = float(np.abs(errors[known]).max(initial=0))
         # A user's reference values are float64 at best.
-        most = max(searched, scanned, measured - rounding.max()) + (rounding + half_ulp(values)).max()
+        most = max(searched, scanned, measured - rounding.max()) + (rounding + _half_ulp(values)).max()
         even = errors[:_POINTS][known[:_POINTS]]
         if not np.isfinite(most) or not even.size:
             return Accuracy(math.nan, measured, math.inf, int(known.sum()))
@@ -190,7 +146,7 @@ class Exported(Struct, frozen=True, dict=True):
         _, values, rounding = self._run(x[:, used])
         errors = np.abs(values - y[used])
         # These values and those of fused code can lie on opposite sides of the exact ones.
-        most = errors + 2 * rounding + half_ulp(y[used])
+        most = errors + 2 * rounding + _half_ulp(y[used])
         return Accuracy(_rms(errors), float(errors.max()), float(most.max()), len(errors))
 
     def _run(self, points: Floats) -> tuple[Floats, Floats, Floats]:
@@ -198,7 +154,7 @@ class Exported(Struct, frozen=True, dict=True):
         inputs = points.astype(self.precision)
         # A range often ends on a power of two, and below that the spacing is half as wide.
         inward = np.where(np.abs(inputs) >= np.abs(points), np.nextafter(inputs, 0), inputs)
-        values, rounding = self.program.run(inputs, half_ulp(inward) * (inputs.dtype != points.dtype))
+        values, rounding = self.program.run(inputs, _half_ulp(inward) * (inputs.dtype != points.dtype))
         if not np.isfinite(values + rounding).all():
             raise self._refusal("evaluate this polynomial over its range without overflow")
         return inputs.astype(float), values, rounding
@@ -221,6 +177,45 @@ class Exported(Struct, frozen=True, dict=True):
     def _refusal(self, task: str) -> InputError:
         remedy = "use --precision float64" if self.precision == "float32" else "fit in a shifted or rescaled variable"
         return InputError(f"{self.precision} cannot {task}; {remedy}")
+
+
+def horner(coefficients: Mapping[Powers, float], center: Sequence[float]) -> Horner:
+    """Nested by variable, the first outermost. Zeros are skipped, so odd or even terms go in squares."""
+    bases = [Slot("offset" if at else "input", axis) for axis, at in enumerate(center)]
+    terms = {powers: value for powers, value in coefficients.items() if value}
+    steps: list[Statement] = []
+    result = _nest(terms, bases, 0, steps) if terms else 0.0
+    squares = [Statement(Slot("square", axis), (base, base)) for axis, base in enumerate(bases)]
+    offsets = [Statement(Slot("offset", axis), (Slot("input", axis),), -at) for axis, at in enumerate(center)]
+    for needed in (squares, offsets):
+        steps = [step for step in needed if Horner(steps, result).reads(step.result)] + steps
+    return Horner(steps, result)
+
+
+def _nest(terms: Mapping[Powers, float], bases: list[Slot], depth: int, steps: list[Statement]) -> Operand:
+    """Append the steps for a polynomial in `bases`. They may overwrite the sums from `depth` on."""
+    if not bases:
+        return terms[()]
+    groups: dict[int, dict[Powers, float]] = {}
+    for powers, coefficient in terms.items():
+        groups.setdefault(powers[0], {})[powers[1:]] = coefficient
+    value = _nest(groups[max(groups)], bases[1:], depth, steps)
+    for above, below in pairwise(sorted({0, *groups}, reverse=True)):
+        pairs, odd = divmod(above - below, 2)
+        addend = _nest(groups[below], bases[1:], depth + 1, steps) if below in groups else None
+        factors = (value, *[Slot("square", bases[0].place)] * pairs, *bases[:odd])
+        steps.append(Statement(value := Slot("sum", depth), factors, addend))
+    return value
+
+
+def _half_ulp(values: Any) -> Floats:
+    """The most by which rounding to these values' own type can have moved them."""
+    return np.spacing(abs(values)).astype(float) / 2
+
+
+def _rounded(value: Any, error: Any) -> tuple[Any, Any]:
+    """Rounded another way, the value may lie two errors further out, where the spacing can be wider."""
+    return value, error + _half_ulp((abs(value) + 2 * error).astype(value.dtype))
 
 
 def _trial_points(fit: StoredFit) -> Floats:

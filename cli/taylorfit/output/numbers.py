@@ -34,7 +34,9 @@ def setting(value: Any) -> str:
     """A value from a config, such as a swept key's."""
     if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
         return number(float(f"{value:.12g}"), 6)
-    return "" if value is None else f"{value:.0f}" if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    return f"{value:.0f}" if isinstance(value, float) else str(value)
 
 
 def settings(table: Table, name: str) -> list[str]:
@@ -59,7 +61,9 @@ def numbers(table: Table, name: str, most: int = BRIEF_DIGITS) -> list[str]:
     values = table[name].astype(float)
     if name in WHOLE_COLUMNS:
         return ["" if math.isnan(value) else f"{value:,.0f}" for value in values.tolist()]
-    counter = "digits" if name in _VALUE_COLUMNS else "gap_digits" if "gap" in name.split("_") else ""
+    counter = "gap_digits" if "gap" in name.split("_") else ""
+    if name in _VALUE_COLUMNS:
+        counter = "digits"
     right = table.columns.get(counter, np.full(len(table), most))
     digits = np.fmin(right, most).astype(int)
     return list(map(number, values.tolist(), digits.tolist(), _is_exact(table, name, right < most).tolist()))

@@ -6,9 +6,8 @@ from html import escape
 from importlib.resources import files
 
 from taylorfit.config.schema import dump_config
-from taylorfit.output.cells import status_summary
+from taylorfit.output.cells import ordered_tables, status_summary
 from taylorfit.output.documents import readable_columns, table_cells
-from taylorfit.output.formats import ordered_tables
 from taylorfit.output.plots.figures import pictures
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.text import printable, sentence

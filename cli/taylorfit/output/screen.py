@@ -1,4 +1,4 @@
-"""Paragraphs and tables laid out to a width, and the columns that several views share."""
+"""Paragraphs and tables laid out to a width. Importing rich for this would take longer than a small fit."""
 
 import re
 import textwrap
@@ -9,17 +9,34 @@ from typing import Any
 
 import click
 
+from taylorfit.data.dataset import counted
 from taylorfit.output.cells import status_summary
 from taylorfit.output.numbers import BRIEF_DIGITS, are_numbers, described, has_values, number, numbers, settings
-from taylorfit.output.text import counted, printable, sentence
+from taylorfit.output.text import printable, sentence
 from taylorfit.study.result import Table
-
-# Paragraphs and tables laid out to a width. Importing rich for this would take longer than a small fit.
-
 
 _GUTTER = "  "
 _WIDEST_PARAGRAPH = 100
 _NARROWEST_TEXT = 12
+
+TITLES = {
+    "taylor": "Taylor",
+    "std_error": "std error",
+    "ci_low": "95% from",
+    "ci_high": "95% to",
+    "rmse": "RMSE",
+    "q025": "2.5%",
+    "q975": "97.5%",
+    "chi_squared": "chi^2/dof",
+    "train_rms": "RMS on sample",
+    "true_rms": "true RMS",
+    "taylor_rms": "Taylor RMS",
+    "r_squared": "R^2",
+    "first_order": "1st order",
+    "second_order": "2nd order",
+    "third_order": "3rd order",
+    "gradient_norm": "gradient",
+}
 
 
 class ScreenColumn:
@@ -100,6 +117,40 @@ class Screen:
         )
 
 
+def number_columns(table: Table, *names: str, digits: int = BRIEF_DIGITS) -> list[ScreenColumn]:
+    """Those of the named columns that hold anything."""
+    return [
+        ScreenColumn(TITLES.get(name, name.removeprefix("gap_").replace("_", " ")), numbers(table, name, digits))
+        for name in names
+        if has_values(table, name)
+    ]
+
+
+def key_columns(table: Table, keys: list[str]) -> list[ScreenColumn]:
+    return [ScreenColumn(key, settings(table, key), numeric=are_numbers(table[key].tolist())) for key in keys]
+
+
+def status_line(label: str, fit: dict[str, Any]) -> str:
+    """How a fit ended, with the basis, rate and steps that it used."""
+    details = [
+        fit.get("basis") and f"{fit['basis']} basis",
+        fit.get("learning_rate") is not None and f"rate {number(fit['learning_rate'], 4)}",
+        fit.get("steps") is not None and counted(fit["steps"], "step"),
+        fit.get("repeats_ok") is not None and f"{counted(fit['repeats_ok'], 'repeat')} ok",
+    ]
+    used = ", ".join(detail for detail in details if detail)
+    line = f"{label}: {fit['status']} ({used})." if used else f"{label}: {fit['status']}."
+    return f"{line} {sentence(fit['message'])}" if fit["message"] else line
+
+
+def show_statuses(screen: Screen, fits: Table, keys: list[str]) -> None:
+    """The count of each status, and its first fit where that has something to tell."""
+    statuses = fits["status"].tolist()
+    firsts = [fits[statuses.index(status)] for status in dict.fromkeys(statuses)]
+    telling = [fit for fit in firsts if fit["status"] != "ok" or fit["steps"] is not None]
+    screen.say(status_summary(fits), *(status_line(f"At {described(fit, keys)}", fit) for fit in telling), indent="  ")
+
+
 def _grid(columns: list[ScreenColumn]) -> Iterator[str]:
     yield from (click.style(line, bold=True) for line in _row(columns, [column.title for column in columns]))
     yield click.style(_GUTTER.join("-" * column.width for column in columns), dim=True)
@@ -141,60 +192,3 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
-
-
-# Columns and lines that several views share.
-
-
-TITLES = {
-    "taylor": "Taylor",
-    "std_error": "std error",
-    "ci_low": "95% from",
-    "ci_high": "95% to",
-    "rmse": "RMSE",
-    "q025": "2.5%",
-    "q975": "97.5%",
-    "chi_squared": "chi^2/dof",
-    "train_rms": "RMS on sample",
-    "true_rms": "true RMS",
-    "taylor_rms": "Taylor RMS",
-    "r_squared": "R^2",
-    "first_order": "1st order",
-    "second_order": "2nd order",
-    "third_order": "3rd order",
-    "gradient_norm": "gradient",
-}
-
-
-def number_columns(table: Table, *names: str, digits: int = BRIEF_DIGITS) -> list[ScreenColumn]:
-    """Those of the named columns that hold anything."""
-    return [
-        ScreenColumn(TITLES.get(name, name.removeprefix("gap_").replace("_", " ")), numbers(table, name, digits))
-        for name in names
-        if has_values(table, name)
-    ]
-
-
-def key_columns(table: Table, keys: list[str]) -> list[ScreenColumn]:
-    return [ScreenColumn(key, settings(table, key), numeric=are_numbers(table[key].tolist())) for key in keys]
-
-
-def status_line(label: str, fit: dict[str, Any]) -> str:
-    """How a fit ended, with the basis, rate and steps that it used."""
-    details = [
-        fit.get("basis") and f"{fit['basis']} basis",
-        fit.get("learning_rate") is not None and f"rate {number(fit['learning_rate'], 4)}",
-        fit.get("steps") is not None and counted(fit["steps"], "step"),
-        fit.get("repeats_ok") is not None and f"{counted(fit['repeats_ok'], 'repeat')} ok",
-    ]
-    used = ", ".join(detail for detail in details if detail)
-    message = fit["message"]
-    return f"{label}: {fit['status']}{f' ({used})' if used else ''}.{f' {sentence(message)}' if message else ''}"
-
-
-def show_statuses(screen: Screen, fits: Table, keys: list[str]) -> None:
-    """The count of each status, and its first fit where that has something to tell."""
-    statuses = fits["status"].tolist()
-    firsts = [fits[statuses.index(status)] for status in dict.fromkeys(statuses)]
-    telling = [fit for fit in firsts if fit["status"] != "ok" or fit["steps"] is not None]
-    screen.say(status_summary(fits), *(status_line(f"At {described(fit, keys)}", fit) for fit in telling), indent="  ")

@@ -6,25 +6,67 @@ from typing import Any
 
 import numpy as np
 
-from taylorfit.output.cells import CAUSES, Indices, main_causes, owners, spread_rows, term_places, varied_keys
+from taylorfit.analysis.gap import CAUSES
+from taylorfit.data.dataset import counted
+from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
 from taylorfit.output.screen import Screen, ScreenColumn, key_columns, number_columns, show_statuses, status_line
-from taylorfit.output.text import counted, listed
+from taylorfit.output.text import listed
 from taylorfit.output.trends import sweep_trends, term_name
 from taylorfit.output.verdicts import descent_verdict, heading, overtaking_rows, paths, subject, verdict
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Result, Table
-
-# A few fits in full: every coefficient, then the errors and how each engine ended.
-
 
 Choice = tuple[list[ScreenColumn], list[list[ScreenColumn]]]
 """The columns to show, and groups of further ones for a wide screen."""
 
 _MOST_ROWS = 320
+_MOST_FITS = 32
+_MOST_TERMS = 16
+_MOST_PATHS = 6
+_MOST_STEPS = 16
+_MOST_SUMMARIES = 24
+_MOST_CANDIDATES = 10
+_MOST_CELLS = 50
+"""How many of each a screen shows. The CSV files have them all."""
+
 _ERRORS = ("train_rms", "true_rms", "taylor_rms", "max_error", "residual_std", "chi_squared", "r_squared")
+_MEASURES = {
+    "rmse": "Each coefficient's RMS gap from Taylor's, over the repeats",
+    "gap": "Each coefficient's gap, fitted minus Taylor",
+    "fitted": "The fitted coefficients",
+}
 
 
-def show_fits(screen: Screen, result: Result) -> None:
+def terminal_view(result: Result, width: int) -> str:
+    """Text with ANSI styles, which reads as well without them."""
+    screen = Screen(width)
+    if result.kind != "list":
+        screen.title(subject(result) if result.kind == "series" else heading(result))
+    _VIEWS[result.kind](screen, result)
+    return screen.text()
+
+
+def _show_run(screen: Screen, result: Result) -> None:
+    if "data" in result.facts and not any(axis.startswith("data") for axis in result.facts["axes"]):
+        screen.say(_data_line(result.facts["data"], set(result.fits.values("n")) - {None}))
+    if result.facts["axes"]:
+        _show_sweep(screen, result)
+    else:
+        _show_fits(screen, result)
+    for paragraph in verdict(result):
+        screen.say(paragraph)
+
+
+def _data_line(data: dict[str, Any], sizes: set[int]) -> str:
+    """`degree: auto` may fit a window that holds only some of the rows."""
+    weights = f", weighted by {data['sigma']}" if data["sigma"] else ""
+    part = f"{max(sizes):,} of " if sizes and max(sizes) < data["rows"] else ""
+    rows = f"{part}the {counted(data['rows'], 'row')} of {os.path.basename(data['file'])}"
+    return f"Fitted {data['y']} against {listed(data['x'], len(data['x']))}{weights}, on {rows}."
+
+
+def _show_fits(screen: Screen, result: Result) -> None:
     keys = varied_keys(result)
     rows = result.coefficients[np.argsort(term_places(result), kind="stable")]
     _show_coefficients(screen, rows[:_MOST_ROWS], keys, "data" in result.facts)
@@ -113,22 +155,9 @@ def _r_squared(value: float) -> str:
     return number(value, int(np.clip(3 - np.log10(1 - value), 4, 15)) if value < 1 else 4)
 
 
-# A sweep: the gaps against the swept keys, and where they are heading.
-
-
-_MOST_FITS = 32
-_MOST_TERMS = 16
-
-_MEASURES = {
-    "rmse": "Each coefficient's RMS gap from Taylor's, over the repeats",
-    "gap": "Each coefficient's gap, fitted minus Taylor",
-    "fitted": "The fitted coefficients",
-}
-
-
-def show_sweep(screen: Screen, result: Result) -> None:
+def _show_sweep(screen: Screen, result: Result) -> None:
     if len(result.fits) <= 2 or (len(result.fits) <= 6 and len(result.coefficients) <= 24):
-        show_fits(screen, result)
+        _show_fits(screen, result)
     else:
         _show_sweep_summary(screen, result)
         show_statuses(screen, result.fits, varied_keys(result))
@@ -170,23 +199,14 @@ def _term_columns(result: Result, shown: Indices, measure: str) -> tuple[list[Sc
     return columns, int(place.max()) + 1
 
 
-# A descent: each step's change beside its Taylor terms.
-
-
-_MOST_PATHS = 6
-_MOST_STEPS = 16
-_MOST_SUMMARIES = 24
-
-
-def show_descent(screen: Screen, result: Result) -> None:
+def _show_descent(screen: Screen, result: Result) -> None:
     keys = varied_keys(result)
     if len(result.fits) > _MOST_PATHS:
         _show_descent_summary(screen, result, keys)
         return
     for path, fit in zip(paths(result), result.fits, strict=True):
-        screen.say(
-            status_line(described(fit, keys) if result.facts.get("axes") else fit["optimizer"], fit), indent="  "
-        )
+        label = described(fit, keys) if result.facts.get("axes") else fit["optimizer"]
+        screen.say(status_line(label, fit), indent="  ")
         if len(path):
             _show_steps(screen, path)
             screen.say(descent_verdict(path, fit))
@@ -231,46 +251,6 @@ def _show_descent_summary(screen: Screen, result: Result, keys: list[str]) -> No
     show_statuses(screen, result.fits, keys)
 
 
-# The terminal view of a result: a function of the stored result and the screen's width alone.
-
-
-_MOST_CANDIDATES = 10
-_MOST_CELLS = 50
-
-
-def terminal_view(result: Result, width: int) -> str:
-    """Text with ANSI styles, which reads as well without them."""
-    screen = Screen(width)
-    if result.kind != "list":
-        screen.title(subject(result) if result.kind == "series" else heading(result))
-    _VIEWS[result.kind](screen, result)
-    return screen.text()
-
-
-def _show_run(screen: Screen, result: Result) -> None:
-    if "data" in result.facts and not any(axis.startswith("data") for axis in result.facts["axes"]):
-        screen.say(_data_line(result.facts["data"], set(result.fits.values("n")) - {None}))
-    if result.facts["axes"]:
-        show_sweep(screen, result)
-    else:
-        show_fits(screen, result)
-    for paragraph in verdict(result):
-        screen.say(paragraph)
-
-
-def _data_line(data: dict[str, Any], sizes: set[int]) -> str:
-    """`degree: auto` may fit a window that holds only some of the rows."""
-    weights = f", weighted by {data['sigma']}" if data["sigma"] else ""
-    part = f"{max(sizes):,} of " if sizes and max(sizes) < data["rows"] else ""
-    rows = f"{part}the {counted(data['rows'], 'row')} of {os.path.basename(data['file'])}"
-    return f"Fitted {data['y']} against {listed(data['x'], len(data['x']))}{weights}, on {rows}."
-
-
-def _show_descent(screen: Screen, result: Result) -> None:
-
-    show_descent(screen, result)
-
-
 def _show_advice(screen: Screen, result: Result) -> None:
     from taylorfit.config.schema import dump_config
 
@@ -278,9 +258,8 @@ def _show_advice(screen: Screen, result: Result) -> None:
     best = candidates[:_MOST_CANDIDATES]
     extent = f"The best {len(best)} of {len(candidates):,} candidates" if len(best) < len(candidates) else "Candidates"
     screen.say(f"{extent} for the coefficient of {result.facts['term']}, by RMSE:")
-    screen.table(
-        key_columns(best, [key for key in best.columns if key not in measures]), number_columns(best, *measures)
-    )
+    keys = [key for key in best.columns if key not in measures]
+    screen.table(key_columns(best, keys), number_columns(best, *measures))
     screen.say(*verdict(result))
     if result.facts.get("follow"):
         screen.say("This config follows the advice, and is stored as advised.yaml:")
@@ -311,7 +290,8 @@ def _show_list(screen: Screen, result: Result) -> None:
     columns = [ScreenColumn("id", runs["id"], numeric=False), ScreenColumn("kind", runs["kind"], numeric=False), times]
     subjects = ScreenColumn("subject", runs["subject"], numeric=False)
     names = ScreenColumn("name", runs["name"], numeric=False)
-    subjects.width = min(subjects.width, max(20, screen.width - sum(each.width + 2 for each in (names, *columns))))
+    room = screen.width - sum(each.width + 2 for each in (names, *columns))
+    subjects.width = min(subjects.width, max(20, room))
     screen.table([names], columns, [[subjects]])
 
 

@@ -18,9 +18,5 @@ def listed(words: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
-
-
 def sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else text + "."

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from taylorfit.output.cells import Indices, codes, owners, term_places, varied_keys
+from taylorfit.output.cells import codes, owners, term_places, varied_keys
 from taylorfit.output.numbers import are_numbers, described, has_values, number, numbers, setting
 from taylorfit.polynomial.balls import EPSILON, Floats
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Result, Table
-
-# How one coefficient's distance from Taylor's changes along one numeric key.
-
 
 _CLEAR_CHANGE = 1.2
 """Two sizes within this factor count as alike."""
@@ -18,6 +16,29 @@ _GOOD_FIT = 0.95
 """The R² that a law needs, on a log scale, to be quoted."""
 _STEEPEST_POWER = 6
 """In the degree, a steeper power law is a geometric one in disguise."""
+_MOST_AXES = 3
+_MOST_LINES = 3
+_MOST_TERMS = 6
+
+
+def sweep_trends(result: Result) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each path through the sweep along one numeric key: a heading, and a phrase for each of the first terms."""
+    keys, fits = varied_keys(result), result.fits
+    owner, place = owners(result), term_places(result)
+    axes = [(key, values) for key in keys if (values := _numeric(fits, key)) is not None][:_MOST_AXES]
+    for key, values in axes:
+        others = [other for other in keys if other != key]
+        for line in _lines(fits, others, _MOST_LINES if len(axes) == 1 else 1):
+            if not (values[line[1:]] < values[line[:-1]]).all():
+                line = line[np.argsort(values[line], kind="stable")]
+            phrases = dict(_phrases(result.coefficients, key, values, line, owner, place))
+            if phrases:
+                yield _heading(key, values[line], described(fits[int(line[0])], others)), phrases
+
+
+def term_name(rows: Table) -> str:
+    """The name of a term over several fits, whose centers may differ."""
+    return rows["term"][0] if len(set(rows["term"])) == 1 else f"{rows['term'][0]} etc."
 
 
 def distances(rows: Table) -> Floats:
@@ -113,34 +134,6 @@ def _slope(along: Floats, values: Floats) -> tuple[float, float]:
     scaled, rise = (along - along.mean()) / np.ptp(along), values - values.mean()
     slope = scaled @ rise / (scaled @ scaled)
     return float(slope / np.ptp(along)), float(slope * (scaled @ rise) / (rise @ rise))
-
-
-# What a sweep shows along each of its numeric keys.
-
-
-_MOST_AXES = 3
-_MOST_LINES = 3
-_MOST_TERMS = 6
-
-
-def sweep_trends(result: Result) -> Iterator[tuple[str, dict[str, str]]]:
-    """For each path through the sweep along one numeric key: a heading, and a phrase for each of the first terms."""
-    keys, fits = varied_keys(result), result.fits
-    owner, place = owners(result), term_places(result)
-    axes = [(key, values) for key in keys if (values := _numeric(fits, key)) is not None][:_MOST_AXES]
-    for key, values in axes:
-        others = [other for other in keys if other != key]
-        for line in _lines(fits, others, _MOST_LINES if len(axes) == 1 else 1):
-            if not (values[line[1:]] < values[line[:-1]]).all():
-                line = line[np.argsort(values[line], kind="stable")]
-            phrases = dict(_phrases(result.coefficients, key, values, line, owner, place))
-            if phrases:
-                yield _heading(key, values[line], described(fits[int(line[0])], others)), phrases
-
-
-def term_name(rows: Table) -> str:
-    """The name of a term over several fits, whose centers may differ."""
-    return rows["term"][0] if len(set(rows["term"])) == 1 else f"{rows['term'][0]} etc."
 
 
 def _numeric(fits: Table, key: str) -> Floats | None:

@@ -1,4 +1,4 @@
-"""Writes that leave a file or folder whole or untouched, whenever the process dies."""
+"""The names in a run's folder, and writes that leave a file or folder whole or untouched if the process dies."""
 
 import os
 import shutil
@@ -8,6 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from taylorfit.errors import InputError, RunError
+
+FOLDER_FORMAT = 2
+"""Format 1 had no fits.bin."""
+
+RECORD = "run.json"
+LATEST = "latest"
+FITS = "fits.bin"
 
 Content = bytes | Iterable[bytes]
 

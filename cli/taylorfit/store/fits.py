@@ -11,8 +11,6 @@ from msgspec.structs import replace
 from taylorfit.expression.tree import Expression, walk
 from taylorfit.study.result import FitBlock, FitSettings, Result, decode_array, encode_array
 
-FITS = "fits.bin"
-
 _CHECKSUM_BYTES = 4
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from taylorfit.errors import InputError
 from taylorfit.output.csv_format import Layout, parse_csv
-from taylorfit.store.fits import FITS, with_fits
-from taylorfit.store.saving import FOLDER_FORMAT, LATEST, RECORD
+from taylorfit.store.files import FITS, FOLDER_FORMAT, LATEST, RECORD
+from taylorfit.store.fits import with_fits
 from taylorfit.study.result import Result, Table
 
 _LIST_COLUMNS = ("name", "id", "kind", "time", "subject", "path")
@@ -43,8 +43,8 @@ class _Stamp(msgspec.Struct):
 
 def open_result(reference: str, out: Path) -> Result:
     """The stored result that `reference` means: a run's folder, or a name in `out` for its latest run."""
-    folder = find_run(reference, out)
-    record = read_record(folder)
+    folder = _find_run(reference, out)
+    record = _read_record(folder)
     result = _result(folder, record)
     if not record.has_fits:
         return result
@@ -54,17 +54,17 @@ def open_result(reference: str, out: Path) -> Result:
 
 def open_tables(reference: str, out: Path) -> Result:
     """As `open_result`, for printing: without the polynomials and their settings."""
-    folder = find_run(reference, out)
-    return _result(folder, read_record(folder))
+    folder = _find_run(reference, out)
+    return _result(folder, _read_record(folder))
 
 
-def find_run(reference: str, out: Path) -> Path:
+def _find_run(reference: str, out: Path) -> Path:
     for place in (out / reference, Path(reference)):
         for folder in (place, place / LATEST):
             if os.path.isfile(folder / RECORD):
                 return folder.resolve()
         if runs := _run_folders(place):
-            return max(runs, key=lambda run: read_record(run).time).resolve()
+            return max(runs, key=lambda run: _read_record(run).time).resolve()
     raise InputError(_not_found(reference, out))
 
 
@@ -73,7 +73,7 @@ def list_runs(out: Path) -> Result:
     rows, notes = [], []
     for folder in (run for named in _folders(out) for run in _run_folders(named)):
         try:
-            record = read_record(folder)
+            record = _read_record(folder)
         except InputError as error:
             notes.append(str(error))
         else:
@@ -84,7 +84,7 @@ def list_runs(out: Path) -> Result:
     return Result("list", "results", {}, {"runs": Table(dict(zip(_LIST_COLUMNS, columns, strict=True)))}, notes)
 
 
-def read_record(folder: Path) -> Record:
+def _read_record(folder: Path) -> Record:
     with _reading(folder / RECORD):
         content = (folder / RECORD).read_bytes()
         version = msgspec.json.decode(content, type=_Stamp).format

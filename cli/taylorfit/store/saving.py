@@ -19,6 +19,10 @@ from taylorfit.errors import RunError
 from taylorfit.output.csv_format import csv_chunks, layout_of
 from taylorfit.output.documents import markdown_summary
 from taylorfit.store.files import (
+    FITS,
+    FOLDER_FORMAT,
+    LATEST,
+    RECORD,
     Content,
     add_files,
     move_files,
@@ -27,29 +31,11 @@ from taylorfit.store.files import (
     write_files,
     writing_to,
 )
-from taylorfit.store.fits import FITS, encode_fits
+from taylorfit.store.fits import encode_fits
 from taylorfit.study.result import Result
 from taylorfit.version import VERSION
 
-FOLDER_FORMAT = 2
-"""Format 1 had no fits.bin."""
-
-RECORD = "run.json"
-LATEST = "latest"
-
 _LIBRARIES = ("numpy", "flint", "scipy", "sklearn", "polars")
-
-
-def digest(*parts: Any) -> str:
-    """A name for plain values under this version of taylorfit. Two formats never share a folder."""
-    return hashlib.sha256(json.encode([VERSION, FOLDER_FORMAT, *parts])).hexdigest()[:12]
-
-
-def require_writable(out: Path) -> None:
-    """Fail before the work rather than after it, and create nothing."""
-    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.exists(folder))
-    if not os.access(existing, os.W_OK):
-        raise RunError(f"cannot write to {out}: {existing} is read-only; choose another folder with --out")
 
 
 def save_result(result: Result, out: Path, extras: Mapping[str, Content] | None = None, question: Any = None) -> Result:
@@ -73,6 +59,48 @@ def save_result(result: Result, out: Path, extras: Mapping[str, Content] | None 
     _link_latest(folder, out)
     remove_abandoned(out)
     return replace(result, path=str(folder))
+
+
+def extra_files(result: Result, plot: bool, samples_of: Experiment | None = None) -> dict[str, Content]:
+    """The files that a run keeps only when asked. Their makers are slow to import."""
+    files: dict[str, Content] = {}
+    if plot:
+        from taylorfit.output.plots.figures import render_plots
+
+        files |= render_plots(result)
+    if samples_of:
+        from taylorfit.study.stored import sample_tables
+
+        files["samples.csv"] = csv_chunks(sample_tables(samples_of))
+    return files
+
+
+def write_depfile(path: Path, configs: Sequence[str], results: Sequence[Result]) -> None:
+    """Make rules, as a C compiler writes them for headers.
+
+    The target is `path` without its suffix. It is stale when an input is newer or a stored run is gone.
+    """
+    data = [file for result in results for key in ("data", "sweep") for file in _files_in(result.config.get(key))]
+    inputs = [_escaped(file) for file in dict.fromkeys([*configs, *data]) if os.path.isfile(file)]
+    records = [_escaped(f"{result.path}/{RECORD}") for result in results]
+    target = _escaped(str(path.with_suffix("")))
+    lines = [f"{target}: {' '.join(inputs)}"]
+    lines += [f"{target}: $(if $(wildcard {record}),,{record})" for record in records]
+    # An empty rule lets Make go on when the file is gone.
+    lines += [f"{file}:" for file in inputs + records]
+    add_files(path.parent, {path.name: os.fsencode("\n".join(lines) + "\n")})
+
+
+def require_writable(out: Path) -> None:
+    """Fail before the work rather than after it, and create nothing."""
+    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.exists(folder))
+    if not os.access(existing, os.W_OK):
+        raise RunError(f"cannot write to {out}: {existing} is read-only; choose another folder with --out")
+
+
+def digest(*parts: Any) -> str:
+    """A name for plain values under this version of taylorfit. Two formats never share a folder."""
+    return hashlib.sha256(json.encode([VERSION, FOLDER_FORMAT, *parts])).hexdigest()[:12]
 
 
 def _files(result: Result) -> dict[str, Content]:
@@ -104,38 +132,6 @@ def _link_latest(folder: Path, out: Path) -> None:
     with suppress(OSError), staging_folder(out) as staging:
         (staging / LATEST).symlink_to(folder.name, target_is_directory=True)
         move_files(staging, folder.parent, [LATEST])
-
-
-# The files that a run keeps only when asked. Their makers are slow to import.
-
-
-def extra_files(result: Result, plot: bool, samples_of: Experiment | None = None) -> dict[str, Content]:
-    files: dict[str, Content] = {}
-    if plot:
-        from taylorfit.output.plots.figures import render_plots
-
-        files |= render_plots(result)
-    if samples_of:
-        from taylorfit.study.stored import sample_tables
-
-        files["samples.csv"] = csv_chunks(sample_tables(samples_of))
-    return files
-
-
-# Make rules that say when a run is out of date, as a C compiler writes them for headers.
-
-
-def write_depfile(path: Path, configs: Sequence[str], results: Sequence[Result]) -> None:
-    """The target is `path` without its suffix. It is stale when an input is newer or a stored run is gone."""
-    data = [file for result in results for key in ("data", "sweep") for file in _files_in(result.config.get(key))]
-    inputs = [_escaped(file) for file in dict.fromkeys([*configs, *data]) if os.path.isfile(file)]
-    records = [_escaped(f"{result.path}/{RECORD}") for result in results]
-    target = _escaped(str(path.with_suffix("")))
-    lines = [f"{target}: {' '.join(inputs)}"]
-    lines += [f"{target}: $(if $(wildcard {record}),,{record})" for record in records]
-    # An empty rule lets Make go on when the file is gone.
-    lines += [f"{file}:" for file in inputs + records]
-    add_files(path.parent, {path.name: os.fsencode("\n".join(lines) + "\n")})
 
 
 def _files_in(value: Any) -> Iterator[str]:

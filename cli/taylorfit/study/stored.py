@@ -110,7 +110,7 @@ class StoredRun:
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self.keys = list(dict.fromkeys([*result.facts.get("axes", ()), "optimizer"]))
+        self.keys = fit_keys(result)
         self.settings, self.lost_data = (result.settings, None) if result.settings else _format_1_settings(result)
 
     def fit(self, index: int) -> StoredFit:
@@ -135,6 +135,11 @@ class StoredRun:
         )
         blocks = self.result.blocks or _format_1_blocks(fit, index)
         return replace(fit, polynomial=_polynomial(blocks, index, row["status"]))
+
+
+def fit_keys(result: Result) -> list[str]:
+    """The columns that name a fit."""
+    return list(dict.fromkeys([*result.facts.get("axes", ()), "optimizer"]))
 
 
 def matching(table: Table, row: Mapping[str, Any], keys: Sequence[str]) -> np.ndarray:

@@ -3,7 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from taylorfit.output.cells import CAUSES, UNSPLIT, gap_steps
+from taylorfit.analysis.gap import CAUSES
+from taylorfit.output.cells import UNSPLIT, gap_steps
 from taylorfit.output.numbers import has_values
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import (
@@ -52,29 +53,6 @@ def gap_picture(scene: Scene) -> Sheet | None:
     return sheet
 
 
-def _parts(rows: Table) -> list[Floats]:
-    """The gap, its steps, and what of it the steps leave unexplained. A trifle would only stretch the scale."""
-    steps = gap_steps(rows)
-    return [rows["gap"], *np.where(np.abs(steps) < _TRIFLE * np.fmax.reduce(np.abs(steps)), 0, steps)]
-
-
-def _draw_gaps(axes: Axes, rows: Table) -> None:
-    places, (gap, *steps) = np.arange(len(rows)), _parts(rows)
-    left = axes.get_xlim()[0]
-    axes.barh(places, np.fmax(np.abs(gap) - left, 0), 0.72, left, color=PALE, label="whole gap")
-    present = [place for place, step in enumerate(steps) if sizes([step]).size]
-    for rank, place in enumerate(present):
-        step, style = steps[place], marker_style(place, linestyle="", markersize=6)
-        height = places + 0.12 * (rank - (len(present) - 1) / 2)
-        axes.plot(np.where(step > 0, step, np.nan), height, label=[*CAUSES, UNSPLIT][place], **style)
-        axes.plot(np.where(step < 0, -step, np.nan), height, markerfacecolor="white", **style)
-    for place in np.flatnonzero(~(np.abs(gap) > 0)).tolist():
-        text = "no gap" if gap[place] == 0 else "no Taylor coefficient"
-        axes.text(0.01, place, text, transform=axes.get_yaxis_transform(), va="center", size=8)
-    axes.set_yticks(places, [short(term, 18) for term in rows["term"]])
-    axes.grid(False, axis="y")
-
-
 def intervals_picture(scene: Scene) -> Sheet | None:
     shown = [(fit, rows) for fit, rows in scene.rows("coefficients") if _is_uncertain(rows)]
     if not shown:
@@ -103,6 +81,29 @@ def spread_ends(rows: Table) -> tuple[Floats, str]:
     if has_values(rows, "q025"):
         return np.array([rows["q025"], rows["q975"]]) - rows["fitted"], "central 95% of the repeats"
     return np.outer([-_NORMAL_95, _NORMAL_95], rows["std_error"]), "± 1.96 standard errors"
+
+
+def _parts(rows: Table) -> list[Floats]:
+    """The gap, its steps, and what of it the steps leave unexplained. A trifle would only stretch the scale."""
+    steps = gap_steps(rows)
+    return [rows["gap"], *np.where(np.abs(steps) < _TRIFLE * np.fmax.reduce(np.abs(steps)), 0, steps)]
+
+
+def _draw_gaps(axes: Axes, rows: Table) -> None:
+    places, (gap, *steps) = np.arange(len(rows)), _parts(rows)
+    left = axes.get_xlim()[0]
+    axes.barh(places, np.fmax(np.abs(gap) - left, 0), 0.72, left, color=PALE, label="whole gap")
+    present = [place for place, step in enumerate(steps) if sizes([step]).size]
+    for rank, place in enumerate(present):
+        step, style = steps[place], marker_style(place, linestyle="", markersize=6)
+        height = places + 0.12 * (rank - (len(present) - 1) / 2)
+        axes.plot(np.where(step > 0, step, np.nan), height, label=[*CAUSES, UNSPLIT][place], **style)
+        axes.plot(np.where(step < 0, -step, np.nan), height, markerfacecolor="white", **style)
+    for place in np.flatnonzero(~(np.abs(gap) > 0)).tolist():
+        text = "no gap" if gap[place] == 0 else "no Taylor coefficient"
+        axes.text(0.01, place, text, transform=axes.get_yaxis_transform(), va="center", size=8)
+    axes.set_yticks(places, [short(term, 18) for term in rows["term"]])
+    axes.grid(False, axis="y")
 
 
 def _is_uncertain(rows: Table) -> bool:

@@ -41,11 +41,10 @@ from taylorfit.polynomial.balls import Balls, Floats, balls
 from taylorfit.study.facts import constant_text
 from taylorfit.study.stored import StoredFit
 
-# Panels of polynomials along one variable: values, errors, residuals and the density of the points.
-
-
 MOST_SLICES = 4
 _TARGET: Style = {"color": BLACK, "linewidth": 0.8, "zorder": 4}
+_MOST_POINTS = 1500
+_TAYLOR = {"color": BLACK, "linestyle": (0, (1, 1.6)), "zorder": 4}
 
 
 class Series(Struct, frozen=True):
@@ -86,100 +85,6 @@ class Slice:
         axes.xaxis.set_major_locator(MaxNLocator(7 if len(self.widest.variables) == 1 else 4, steps=[1, 2, 5, 10]))
 
 
-def _in_view(fit: StoredFit, values: Floats) -> Floats:
-    return body(values) if has_poles(fit) else known([values])
-
-
-def _draw_bars(axes: Axes, x: Floats, y: Floats, sigmas: Floats, colour: str) -> None:
-    """Error bars, which fade with their dots."""
-    look = {key: dots(len(x))[key] for key in ("alpha", "rasterized")}
-    axes.vlines(x, y - sigmas, y + sigmas, color=colour, linewidth=0.8, zorder=1, **look)
-
-
-def draw_values(
-    axes: Axes, line: Slice, series: list[Series], traces: list[tuple[Floats, Curve]], points: ShownPoints | None
-) -> None:
-    fit, main = line.widest, []
-    if points:
-        x, sigmas = points.offsets[0], points.sigmas
-        label = "points" if sigmas is None else "points ± sigma"
-        axes.plot(x + line.shift, points.labels, color=GREY, label=label, **dots(len(x)))
-        main.append(points.labels if fit.data else _in_view(fit, points.labels[(x >= line.low) & (x <= line.high)]))
-        if sigmas is not None:
-            _draw_bars(axes, x + line.shift, points.labels, sigmas, GREY)
-            main.append(np.array(framing(main, [points.labels - sigmas, points.labels + sigmas], 0.5)))
-    if fit.target:
-        offsets = line.offsets(line.low, line.high)
-        values = fit.target.floats(offsets)[0]
-        axes.plot(offsets[line.axis] + line.shift, values, label="target", **_TARGET)
-        main.append(_in_view(fit, values))
-    for each, (x, (values, _)) in zip(series, traces, strict=True):
-        axes.plot(x, values, **each.style)
-    fitted = [values for each, (_, (values, _)) in zip(series, traces, strict=True) if each.is_main]
-    if len(fit.variables) > 1:
-        main += fitted  # the target may be flat along a slice
-    axes.set_ylim(framing([np.array(framing(main, fitted, 1.5))], [values for _, (values, _) in traces], 0.1))
-    axes.set_ylabel(short(fit.data.y_name, 24) if fit.data else "value")
-
-
-def draw_errors(sheet: Sheet, axes: Axes, series: list[Series], traces: list[tuple[Floats, Curve]]) -> None:
-    errors = [trace.errors for _, trace in traces]
-    main = [own for each, own in zip(series, errors, strict=True) if each.is_main] or errors
-    main = [_in_view(series[0].fit, own) for own in main]
-    peaks = np.array([np.abs(own).max(initial=0) for own in main])
-    for each, (x, (_, own)) in zip(series, traces, strict=True):
-        axes.plot(x, np.abs(own) if is_wide([peaks]) else own, **each.style)
-        if each.is_main and shows_rounding(each.fit, own):
-            sheet.remarks.append("The error is so small that the rounding of the stored float64 coefficients shows.")
-    if is_wide([peaks]):
-        use_log(axes, "y", np.array([sizes([peaks]).min() / 100, min(sizes(errors).max(), 100 * peaks.max())]))
-    else:
-        axes.axhline(0, color=GREY, linewidth=0.6)
-        axes.set_ylim(framing([*main, np.zeros(1)], errors, 0.6))
-    axes.set_ylabel("|error|" if is_wide([peaks]) else "error")
-    low, high = axes.get_ylim()
-    if not series[-1].is_main and len(series[-1].fit.variables) == 1 and not has_poles(series[-1].fit):
-        off = known([errors[-1]])
-        if off.size and np.abs(off).max() > max(-low, high):
-            sheet.remarks.append(f"Taylor's error runs off the scale, to {number(np.abs(off).max())}.")
-
-
-def draw_residuals(axes: Axes, line: Slice, series: list[Series], points: ShownPoints) -> None:
-    axes.axhline(0, color=GREY, linewidth=0.6)
-    sigmas = points.sigmas
-    for each in series:
-        low, high = each.fit.box[0]
-        used = (points.offsets[0] >= low) & (points.offsets[0] <= high)
-        residuals = curve(each.fit, each.coefficients, points.offsets[:, used]).values - points.labels[used]
-        x, colour = points.offsets[0, used] + line.shift, each.style["color"]
-        axes.plot(x, residuals, color=colour, **dots(len(x)))
-        if sigmas is not None:
-            _draw_bars(axes, x, residuals, sigmas[used], colour)
-    axes.set_ylabel("fit - label")
-
-
-def draw_density(axes: Axes, line: Slice, points: ShownPoints | None) -> None:
-    if line.widest.plan:
-        x = np.linspace(line.low, line.high, 301)
-        density = relative_density(line.widest.plan.distributions[0], x)
-        top = known([density[1:-1]]).max(initial=1e-300)
-        axes.fill_between(x + line.shift, np.minimum(density, top), color=PALE, linewidth=0)
-        axes.set_ylim(0, 1.05 * top)
-    elif points:
-        x = points.offsets[0] + line.shift
-        axes.stairs(*np.histogram(x, int(np.clip(np.sqrt(len(x)), 3, 30))), fill=True, color=PALE)
-    axes.set_yticks([])
-    axes.set_ylabel("density", size=9)
-    axes.grid(False)
-
-
-# Polynomials as curves: beside target and points, with their errors, and before and after descent.
-
-
-_MOST_POINTS = 1500
-_TAYLOR = {"color": BLACK, "linestyle": (0, (1, 1.6)), "zorder": 4}
-
-
 def fit_picture(scene: Scene) -> Sheet | None:
     fits = list(scene.comparable.values())
     if not fits:
@@ -212,12 +117,122 @@ def before_after_picture(scene: Scene) -> Sheet | None:
         _draw_slices(sheet, fits, series, with_errors=False)
     else:
         line, (axes,) = Slice(fits, 0), sheet.stack([3.3])
-        draw_values(axes, line, series, list(map(line.trace, series)), shared_points(sheet, fits))
+        _draw_values(axes, line, series, list(map(line.trace, series)), _shared_points(sheet, fits))
         line.mark(axes)
     return sheet
 
 
-def shared_points(sheet: Sheet, fits: list[StoredFit]) -> ShownPoints | None:
+def agreement_picture(scene: Scene) -> Sheet | None:
+    fits = {place: fit for place, fit in scene.comparable.items() if fit.polynomial and len(fit.variables) > 1}
+    sheet = scene.sheet("The fit at the points", len(fits))
+    points = _shared_points(sheet, list(fits.values())) if fits else None
+    if points is None:
+        return None
+    left, right = sheet.grid(2, 3.1)
+    for place, fit in fits.items():
+        values, errors = curve(fit, exact_powers(fit), points.offsets)
+        is_exact = fit.plan and not fit.noise
+        style = dots(len(values), **marker_style(place, label=scene.label(fit.row)))
+        left.plot(points.labels, values, **style)
+        right.plot(values, errors if is_exact else values - points.labels, **style)
+        left.set(xlabel=short(fit.data.y_name) if fit.data else "label", ylabel="fit")
+    ends = [points.labels.min(), points.labels.max()]
+    left.plot(ends, ends, color=GREY, linewidth=0.8, label="fit = label")
+    right.axhline(0, color=GREY, linewidth=0.8)
+    right.set(xlabel="fit", ylabel="fit - label")
+    for axes in (left, right):
+        axes.locator_params(axis="x", nbins=4)
+    return sheet
+
+
+def _in_view(fit: StoredFit, values: Floats) -> Floats:
+    return body(values) if has_poles(fit) else known([values])
+
+
+def _draw_bars(axes: Axes, x: Floats, y: Floats, sigmas: Floats, colour: str) -> None:
+    """Error bars, which fade with their dots."""
+    look = {key: dots(len(x))[key] for key in ("alpha", "rasterized")}
+    axes.vlines(x, y - sigmas, y + sigmas, color=colour, linewidth=0.8, zorder=1, **look)
+
+
+def _draw_values(
+    axes: Axes, line: Slice, series: list[Series], traces: list[tuple[Floats, Curve]], points: ShownPoints | None
+) -> None:
+    fit, main = line.widest, []
+    if points:
+        x, sigmas = points.offsets[0], points.sigmas
+        label = "points" if sigmas is None else "points ± sigma"
+        axes.plot(x + line.shift, points.labels, color=GREY, label=label, **dots(len(x)))
+        main.append(points.labels if fit.data else _in_view(fit, points.labels[(x >= line.low) & (x <= line.high)]))
+        if sigmas is not None:
+            _draw_bars(axes, x + line.shift, points.labels, sigmas, GREY)
+            main.append(np.array(framing(main, [points.labels - sigmas, points.labels + sigmas], 0.5)))
+    if fit.target:
+        offsets = line.offsets(line.low, line.high)
+        values = fit.target.floats(offsets)[0]
+        axes.plot(offsets[line.axis] + line.shift, values, label="target", **_TARGET)
+        main.append(_in_view(fit, values))
+    for each, (x, (values, _)) in zip(series, traces, strict=True):
+        axes.plot(x, values, **each.style)
+    fitted = [values for each, (_, (values, _)) in zip(series, traces, strict=True) if each.is_main]
+    if len(fit.variables) > 1:
+        main += fitted  # the target may be flat along a slice
+    axes.set_ylim(framing([np.array(framing(main, fitted, 1.5))], [values for _, (values, _) in traces], 0.1))
+    axes.set_ylabel(short(fit.data.y_name, 24) if fit.data else "value")
+
+
+def _draw_errors(sheet: Sheet, axes: Axes, series: list[Series], traces: list[tuple[Floats, Curve]]) -> None:
+    errors = [trace.errors for _, trace in traces]
+    main = [own for each, own in zip(series, errors, strict=True) if each.is_main] or errors
+    main = [_in_view(series[0].fit, own) for own in main]
+    peaks = np.array([np.abs(own).max(initial=0) for own in main])
+    for each, (x, (_, own)) in zip(series, traces, strict=True):
+        axes.plot(x, np.abs(own) if is_wide([peaks]) else own, **each.style)
+        if each.is_main and shows_rounding(each.fit, own):
+            sheet.remarks.append("The error is so small that the rounding of the stored float64 coefficients shows.")
+    if is_wide([peaks]):
+        use_log(axes, "y", np.array([sizes([peaks]).min() / 100, min(sizes(errors).max(), 100 * peaks.max())]))
+    else:
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.set_ylim(framing([*main, np.zeros(1)], errors, 0.6))
+    axes.set_ylabel("|error|" if is_wide([peaks]) else "error")
+    low, high = axes.get_ylim()
+    if not series[-1].is_main and len(series[-1].fit.variables) == 1 and not has_poles(series[-1].fit):
+        off = known([errors[-1]])
+        if off.size and np.abs(off).max() > max(-low, high):
+            sheet.remarks.append(f"Taylor's error runs off the scale, to {number(np.abs(off).max())}.")
+
+
+def _draw_residuals(axes: Axes, line: Slice, series: list[Series], points: ShownPoints) -> None:
+    axes.axhline(0, color=GREY, linewidth=0.6)
+    sigmas = points.sigmas
+    for each in series:
+        low, high = each.fit.box[0]
+        used = (points.offsets[0] >= low) & (points.offsets[0] <= high)
+        residuals = curve(each.fit, each.coefficients, points.offsets[:, used]).values - points.labels[used]
+        x, colour = points.offsets[0, used] + line.shift, each.style["color"]
+        axes.plot(x, residuals, color=colour, **dots(len(x)))
+        if sigmas is not None:
+            _draw_bars(axes, x, residuals, sigmas[used], colour)
+    axes.set_ylabel("fit - label")
+
+
+def _draw_density(axes: Axes, line: Slice, points: ShownPoints | None) -> None:
+    if line.widest.plan:
+        x = np.linspace(line.low, line.high, 301)
+        density = relative_density(line.widest.plan.distributions[0], x)
+        top = known([density[1:-1]]).max(initial=1e-300)
+        axes.fill_between(x + line.shift, np.minimum(density, top), color=PALE, linewidth=0)
+        axes.set_ylim(0, 1.05 * top)
+    elif points:
+        x = points.offsets[0] + line.shift
+        axes.stairs(*np.histogram(x, int(np.clip(np.sqrt(len(x)), 3, 30))), fill=True, color=PALE)
+    axes.set_yticks([])
+    axes.set_ylabel("density", size=9)
+    axes.grid(False)
+
+
+def _shared_points(sheet: Sheet, fits: list[StoredFit]) -> ShownPoints | None:
     """The sample, if the fits have one in common."""
     if len({(fit.plan, fit.data, fit.seed, fit.noise) for fit in fits}) > 1:
         return None
@@ -264,17 +279,17 @@ def _taylor_series(fits: list[StoredFit]) -> list[Series]:
 
 
 def _draw_line(sheet: Sheet, fits: list[StoredFit], series: list[Series]) -> None:
-    line, points = Slice(fits, 0), shared_points(sheet, fits)
+    line, points = Slice(fits, 0), _shared_points(sheet, fits)
     traces = list(map(line.trace, series))
     has_density = len({fit.plan and fit.plan.distributions for fit in fits}) == 1
     panels = sheet.stack([2.8, *[1.7] * bool(series), *[0.5] * has_density])
-    draw_values(panels[0], line, series, traces, points)
+    _draw_values(panels[0], line, series, traces, points)
     if series and line.widest.target:
-        draw_errors(sheet, panels[1], series, traces)
+        _draw_errors(sheet, panels[1], series, traces)
     elif series and points:
-        draw_residuals(panels[1], line, series, points)
+        _draw_residuals(panels[1], line, series, points)
     if has_density:
-        draw_density(panels[-1], line, points)
+        _draw_density(panels[-1], line, points)
     if abs(line.low + line.high) <= 1.1 * (line.high - line.low):
         for axes in panels:
             axes.axvline(line.shift, color=GREY, linewidth=0.6, zorder=1, label="center")
@@ -293,34 +308,8 @@ def _draw_slices(sheet: Sheet, fits: list[StoredFit], series: list[Series], with
     for axis in range(count):
         line, own = Slice(fits, axis), panels[axis * each : (axis + 1) * each]
         traces = list(map(line.trace, series))
-        draw_values(own[0], line, series, traces, None)
+        _draw_values(own[0], line, series, traces, None)
         if with_errors:
-            draw_errors(sheet, own[1], series, traces)
+            _draw_errors(sheet, own[1], series, traces)
         for axes in own:
             line.mark(axes)
-
-
-# A fit in several variables at its points, which no slice passes through.
-
-
-def agreement_picture(scene: Scene) -> Sheet | None:
-    fits = {place: fit for place, fit in scene.comparable.items() if fit.polynomial and len(fit.variables) > 1}
-    sheet = scene.sheet("The fit at the points", len(fits))
-    points = shared_points(sheet, list(fits.values())) if fits else None
-    if points is None:
-        return None
-    left, right = sheet.grid(2, 3.1)
-    for place, fit in fits.items():
-        values, errors = curve(fit, exact_powers(fit), points.offsets)
-        is_exact = fit.plan and not fit.noise
-        style = dots(len(values), **marker_style(place, label=scene.label(fit.row)))
-        left.plot(points.labels, values, **style)
-        right.plot(values, errors if is_exact else values - points.labels, **style)
-        left.set(xlabel=short(fit.data.y_name) if fit.data else "label", ylabel="fit")
-    ends = [points.labels.min(), points.labels.max()]
-    left.plot(ends, ends, color=GREY, linewidth=0.8, label="fit = label")
-    right.axhline(0, color=GREY, linewidth=0.8)
-    right.set(xlabel="fit", ylabel="fit - label")
-    for axes in (left, right):
-        axes.locator_params(axis="x", nbins=4)
-    return sheet

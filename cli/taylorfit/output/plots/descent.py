@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 
 from taylorfit.engines.objectives import stabilised
 from taylorfit.expression.floats import compile_floats
-from taylorfit.output.cells import Indices
 from taylorfit.output.numbers import number
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import (
@@ -25,27 +24,17 @@ from taylorfit.output.plots.sheet import (
     use_steps,
 )
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Table
-
-# Descent step by step: the loss, and each change beside its Taylor prediction.
-
 
 _MOST_STEPS = 600
 _MOST_MARKED = 40
 _MOST_PATHS = 4
 _ORDERS = {"first_order": "first order", "second_order": "through second order", "third_order": "through third order"}
 
-
-def thinned(count: int) -> Indices:
-    """The early steps, and then pairs of neighbours, so that a zigzag stays one."""
-    if count <= _MOST_STEPS:
-        return np.arange(count)
-    firsts = np.concatenate([np.geomspace(1, count - 1, _MOST_STEPS // 3), np.linspace(1, count - 1, _MOST_STEPS // 6)])
-    return np.unique(np.add.outer(firsts.round().astype(np.intp), [-1, 0]))
-
-
-def path_style(place: int, count: int) -> Style:
-    return line_style(place) | (marker_style(place, markersize=3.5) if count <= _MOST_MARKED else {})
+_GRID = 161
+_LEVELS = np.array([0.002, 0.01, 0.03, 0.07, 0.13, 0.22, 0.33, 0.46, 0.6, 0.75, 0.9])
+"""The share of the picture that lies below each contour. Even shares suit a narrow valley as well as a bowl."""
 
 
 def loss_picture(scene: Scene) -> Sheet | None:
@@ -62,7 +51,7 @@ def loss_picture(scene: Scene) -> Sheet | None:
             end = fit.get("loss") or losses[-1] + rows["change"][-1]
             steps, losses = np.append(steps - 1, steps[-1]), np.append(losses, end)
         kept = thinned(len(steps))
-        axes.plot(steps[kept], losses[kept], label=scene.label(fit), **path_style(place, len(steps)))
+        axes.plot(steps[kept], losses[kept], label=scene.label(fit), **_path_style(place, len(steps)))
         # A run that blows up leaves the picture instead of flattening the others.
         reach = 1e4 * (abs(losses[0]) or 1) if fit["status"] == "diverged" and len(shown) > 1 else np.inf
         seen.append(np.clip(losses, -reach, reach))
@@ -90,40 +79,6 @@ def steps_picture(scene: Scene) -> Sheet | None:
     return sheet
 
 
-def _until_settled(rows: Table) -> Table:
-    """Once a run has converged, its steps are rounding errors."""
-    size = np.nan_to_num(np.abs(rows["change"]))
-    return rows[: np.flatnonzero(size > 1e-20 * np.maximum.accumulate(size))[-1] + 1]
-
-
-def _draw_predictions(changes: Axes, ratios: Axes, rows: Table) -> None:
-    steps, actual, predicted = rows["step"], rows["change"], np.zeros(len(rows))
-    marks: Style = {"marker": "o", "ms": 8, "mfc": "none", "mew": 0.8} if len(rows) <= _MOST_MARKED else {}
-    changes.plot(steps, actual, color=BLACK, linewidth=0.9, label="actual", zorder=3, **marks)
-    values, shares = [actual], [np.array([0.0, 1.0])]
-    for place, (name, label) in enumerate(_ORDERS.items()):
-        if name == "third_order" and not sizes([rows[name]]).size:
-            continue
-        predicted = predicted + rows[name]
-        changes.plot(steps, predicted, label=label, **path_style(place, len(rows)))
-        ratios.plot(steps, actual / predicted, **path_style(place, len(rows)))
-        values.append(predicted)
-        shares.append(body(actual / predicted))
-    every, floor = known(values), np.quantile(sizes([actual]), 0.02)
-    use_best_scale(changes, every[np.abs(every) >= floor / 2])
-    for level in (0, 1):
-        ratios.axhline(level, color=GREY, linewidth=0.6, zorder=1)
-    ratios.set_ylim(framing(shares[:1], shares, 5))
-
-
-# The path of a descent over its objective: contours for two variables, a curve for one.
-
-
-_GRID = 161
-_LEVELS = np.array([0.002, 0.01, 0.03, 0.07, 0.13, 0.22, 0.33, 0.46, 0.6, 0.75, 0.9])
-"""The share of the picture that lies below each contour. Even shares suit a narrow valley as well as a bowl."""
-
-
 def path_picture(scene: Scene) -> Sheet | None:
     if "coefficients" in scene.result.tables:
         return None
@@ -131,9 +86,8 @@ def path_picture(scene: Scene) -> Sheet | None:
     names = list(scene.run.settings.variables[0])
     if objective is None or others or len(names) > 2:
         return None
-    shown = [
-        (place, fit, _path(fit, rows, names)) for place, (fit, rows) in enumerate(scene.rows("trajectory")) if len(rows)
-    ]
+    paths = enumerate(scene.rows("trajectory"))
+    shown = [(place, fit, _path(fit, rows, names)) for place, (fit, rows) in paths if len(rows)]
     if not shown:
         return None
     sheet = scene.sheet("The path over the objective", len(shown))
@@ -152,11 +106,49 @@ def path_picture(scene: Scene) -> Sheet | None:
     for place, fit, path in shown:
         x, y = path if len(names) == 2 else np.broadcast_arrays(path[0], function(path[0])[0])
         x, y = (_near(values, side) for values, side in zip((x, y), limits, strict=True))
-        axes.plot(x, y, label=scene.label(fit), **path_style(place, len(x)))
+        axes.plot(x, y, label=scene.label(fit), **_path_style(place, len(x)))
         axes.plot(x[-1], y[-1], markersize=8, markeredgecolor=BLACK, zorder=4, **marker_style(place))
         axes.plot(x[0], y[0], "*", color=BLACK, markersize=11, label="start", zorder=5)
     axes.set(xlim=limits[0], ylim=limits[1], xlabel=short(names[0]), ylabel=short([*names, "objective"][1]))
     return sheet
+
+
+def thinned(count: int) -> Indices:
+    """The early steps, and then pairs of neighbours, so that a zigzag stays one."""
+    if count <= _MOST_STEPS:
+        return np.arange(count)
+    firsts = np.concatenate([np.geomspace(1, count - 1, _MOST_STEPS // 3), np.linspace(1, count - 1, _MOST_STEPS // 6)])
+    return np.unique(np.add.outer(firsts.round().astype(np.intp), [-1, 0]))
+
+
+def _path_style(place: int, count: int) -> Style:
+    return line_style(place) | (marker_style(place, markersize=3.5) if count <= _MOST_MARKED else {})
+
+
+def _until_settled(rows: Table) -> Table:
+    """Once a run has converged, its steps are rounding errors."""
+    size = np.nan_to_num(np.abs(rows["change"]))
+    return rows[: np.flatnonzero(size > 1e-20 * np.maximum.accumulate(size))[-1] + 1]
+
+
+def _draw_predictions(changes: Axes, ratios: Axes, rows: Table) -> None:
+    steps, actual, predicted = rows["step"], rows["change"], np.zeros(len(rows))
+    marks: Style = {"marker": "o", "ms": 8, "mfc": "none", "mew": 0.8} if len(rows) <= _MOST_MARKED else {}
+    changes.plot(steps, actual, color=BLACK, linewidth=0.9, label="actual", zorder=3, **marks)
+    values, shares = [actual], [np.array([0.0, 1.0])]
+    for place, (name, label) in enumerate(_ORDERS.items()):
+        if name == "third_order" and not sizes([rows[name]]).size:
+            continue
+        predicted = predicted + rows[name]
+        changes.plot(steps, predicted, label=label, **_path_style(place, len(rows)))
+        ratios.plot(steps, actual / predicted, **_path_style(place, len(rows)))
+        values.append(predicted)
+        shares.append(body(actual / predicted))
+    every, floor = known(values), np.quantile(sizes([actual]), 0.02)
+    use_best_scale(changes, every[np.abs(every) >= floor / 2])
+    for level in (0, 1):
+        ratios.axhline(level, color=GREY, linewidth=0.6, zorder=1)
+    ratios.set_ylim(framing(shares[:1], shares, 5))
 
 
 def _path(fit: dict[str, float | None], rows: Table, names: list[str]) -> Floats:

@@ -19,15 +19,10 @@ from taylorfit.polynomial.frames import Frame
 from taylorfit.study.result import Result, Table
 from taylorfit.study.stored import StoredFit, StoredRun, matching
 
-# What the pictures of one result share: the few fits that stand for all, and their names.
-
-
 _MOST_CELLS = 6
 
-
-def brief(key: str) -> str:
-    """A key as a legend has it, where its value says the rest."""
-    return re.sub(r"^(optimizer|parameters|sampling)(\.(variables\.)?|$)", "", key)
+_BALL_OPERATIONS = 150_000
+_MOST_BITS = 2048
 
 
 class Scene:
@@ -87,11 +82,9 @@ class Scene:
         return sheet
 
 
-# What is drawn of a stored fit: its values and errors, its points and their density. Places are offsets.
-
-
-_BALL_OPERATIONS = 150_000
-_MOST_BITS = 2048
+def brief(key: str) -> str:
+    """A key as a legend has it, where its value says the rest."""
+    return re.sub(r"^(optimizer|parameters|sampling)(\.(variables\.)?|$)", "", key)
 
 
 class Curve(NamedTuple):
@@ -182,5 +175,6 @@ def relative_density(distribution: Distribution, offsets: Floats) -> Floats:
     with ctx.workprec(64), np.errstate(all="ignore"):
         logs = midpoints(np.log(balls(np.ones(len(offsets))) * distribution.density(balls(offsets))))
         for power, distance in zip(distribution.end_powers or (), (offsets - low, high - offsets), strict=False):
-            logs += (exponent := constant_float(power)) and exponent * np.log(distance)
+            if exponent := constant_float(power):
+                logs += exponent * np.log(distance)
         return np.exp(logs - logs[np.isfinite(logs)].max(initial=-np.inf))

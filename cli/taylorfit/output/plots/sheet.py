@@ -23,9 +23,6 @@ from taylorfit.output.numbers import number
 from taylorfit.output.text import printable
 from taylorfit.polynomial.balls import Floats
 
-# One picture: its heading, panels and legend, in the look that all pictures share.
-
-
 Style = dict[str, Any]
 
 # Okabe and Ito's palette, with grey for its yellow, which is faint on white.
@@ -59,40 +56,13 @@ _STYLE: dict[Any, Any] = {
     "ytick.labelsize": 9,
 }
 
+Limits = tuple[float, float]
 
-@contextmanager
-def house_style() -> Iterator[None]:
-    """Hold this while drawing and saving. The user's matplotlibrc has no say, so a picture is the same everywhere."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+WIDE = 50
+"""Sizes that differ by more than this factor go on a logarithmic scale."""
 
-
-def line_style(place: int, **more: Any) -> Style:
-    """Series differ in dashes as well as colour."""
-    return {"color": _COLOURS[place], "linestyle": (0, _DASHES[place])} | more
-
-
-def marker_style(place: int, **more: Any) -> Style:
-    return {"color": _COLOURS[place], "marker": _MARKERS[place]} | more
-
-
-def dots(count: int, **more: Any) -> Style:
-    """A cloud of points. A large one is pixels even in an SVG, which keeps the file small."""
-    size, alpha = (4.5, 0.8) if count <= 100 else (3.5, 0.5) if count <= 300 else (3, 0.25)
-    return {"linestyle": "", "marker": "o", "ms": size, "mew": 0, "alpha": alpha, "rasterized": count > 300} | more
-
-
-def short(text: str, most: int = 32) -> str:
-    """Users' text on one line, with its middle cut out if it is long."""
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
-
-
-def term_title(term: str) -> str:
-    return f"coefficient of {term}" if len(term) <= 12 else short(term, 24)
+_HUGE = 1e305
+"""Matplotlib's own arithmetic overflows beyond this."""
 
 
 class Sheet:
@@ -150,16 +120,39 @@ class Sheet:
         return rows
 
 
-# Scales and limits that keep what matters in view.
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Hold this while drawing and saving. The user's matplotlibrc has no say, so a picture is the same everywhere."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
-Limits = tuple[float, float]
+def line_style(place: int, **more: Any) -> Style:
+    """Series differ in dashes as well as colour."""
+    return {"color": _COLOURS[place], "linestyle": (0, _DASHES[place])} | more
 
-WIDE = 50
-"""Sizes that differ by more than this factor go on a logarithmic scale."""
 
-_HUGE = 1e305
-"""Matplotlib's own arithmetic overflows beyond this."""
+def marker_style(place: int, **more: Any) -> Style:
+    return {"color": _COLOURS[place], "marker": _MARKERS[place]} | more
+
+
+def dots(count: int, **more: Any) -> Style:
+    """A cloud of points. A large one is pixels even in an SVG, which keeps the file small."""
+    size, alpha = (4.5, 0.8) if count <= 100 else (3.5, 0.5) if count <= 300 else (3, 0.25)
+    return {"linestyle": "", "marker": "o", "ms": size, "mew": 0, "alpha": alpha, "rasterized": count > 300} | more
+
+
+def short(text: str, most: int = 32) -> str:
+    """Users' text on one line, with its middle cut out if it is long."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
+
+
+def term_title(term: str) -> str:
+    return f"coefficient of {term}" if len(term) <= 12 else short(term, 24)
 
 
 def known(arrays: Iterable[Floats]) -> Floats:
@@ -225,11 +218,8 @@ def use_best_scale(axes: Axes, values: Floats) -> None:
         axes.set_yscale("symlog", linthresh=least, linscale=max(decades / 5, 0.5))
         spare = 10 ** min(decades / 15, 2)
         axes.set_ylim(values.min() * spare, max(values.max() * spare, values.max() / spare) or least)
-        ticks = [
-            10.0**power
-            for power in np.arange(0, decades + 1, math.ceil(decades / (3 if values.max() > 0 else 6)))
-            + math.log10(least)
-        ]
+        stride = math.ceil(decades / (3 if values.max() > 0 else 6))
+        ticks = [10.0**power for power in np.arange(0, decades + 1, stride) + math.log10(least)]
         set_ticks(axes.yaxis, [*(-tick for tick in reversed(ticks)), 0, *ticks])
 
 

@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 from msgspec import Struct
 
-from taylorfit.output.cells import Indices, codes, owners, term_places
+from taylorfit.output.cells import codes, owners, term_places
 from taylorfit.output.numbers import are_numbers, described, has_values, setting
 from taylorfit.output.plots.coefficients import spread_ends
 from taylorfit.output.plots.scene import brief
@@ -34,13 +34,21 @@ from taylorfit.output.plots.sheet import (
 )
 from taylorfit.output.trends import distances, term_name
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Result, Table
 from taylorfit.study.stored import matching
 
-# Swept keys as axes, and sections through a table of many keys.
-
-
 _MOST_LABELS = 10
+_MOST_TERMS = 5
+_MOST_LINES = 4
+_MOST_MARKED = 30
+_ERRORS = {"true_rms": "true RMS error", "train_rms": "RMS error on the sample"}
+
+Line = tuple[Indices, Style]
+"""Rows of the `fits` table in the order of a key, and their style."""
+
+_MEASURES = {"rmse": "RMSE", "bias": "|bias|", "std": "spread"}
+_MOST_KEYS = 4
 
 
 class Key(Struct, frozen=True):
@@ -110,61 +118,6 @@ class Key(Struct, frozen=True):
         axes.set_xlabel(short(self.name))
 
 
-def _is_geometric(x: Floats) -> bool:
-    return len(x) > 2 and x[0] > 0 and x[-1] > 12 * x[0] and x[-1] - x[-2] > 2 * (x[1] - x[0])
-
-
-def section(table: Table, held: list[Key], at: int) -> tuple[np.ndarray, list[str]]:
-    """The rows that agree with row `at` on the held keys, and a remark that says so."""
-    names, row = [key.name for key in held], table[at]
-    return matching(table, row, names), [f"At {short(described(row, names), 150)}."] * bool(held)
-
-
-# Heat maps of sizes over two keys.
-
-
-def draw_maps(sheet: Sheet, measures: dict[str, Floats], across: Key, up: Key, rows: np.ndarray) -> None:
-    """A panel for each measure, which has a value for each row of the keys' table."""
-    for axes, (title, values) in zip(sheet.grid(len(measures), 2.7), measures.items(), strict=True):
-        grid = np.full((len(up.values), len(across.values)), np.nan)
-        grid[up.ranks[rows], across.ranks[rows]] = np.abs(values[rows])
-        grid[np.isinf(grid)] = np.nan
-        _draw_map(axes, grid)
-        across.mark_ranks(axes)
-        axes.set_yticks(up.spread(8), [up.text(rank, 12) for rank in up.spread(8)])
-        axes.set(title=title, ylabel=short(up.name, 24))
-        if np.isnan(grid).any():
-            sheet.remarks.append("A grey cell has no value.")
-        if (grid == 0).any():
-            sheet.remarks.append("An exact 0 has the darkest colour.")
-
-
-def _draw_map(axes: Axes, grid: Floats) -> None:
-    size, is_log = sizes([grid]), is_wide([grid], 10)
-    norm = LogNorm(size.min(), size.max()) if is_log else Normalize(0, size.max())
-    colours = colormaps["viridis"].with_extremes(bad=PALE)
-    shown = np.clip(grid, norm.vmin, norm.vmax)
-    image = axes.imshow(shown, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
-    bar = axes.figure.colorbar(image, ax=axes, pad=0.02, use_gridspec=False)
-    if is_log:
-        set_ticks(bar.ax.yaxis, log_ticks(size.min(), size.max()))
-    row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
-    axes.plot(column, row, "*", color="white", mec=BLACK, mew=0.6, ms=11, label="smallest", clip_on=False)
-    axes.grid(False)
-
-
-# A sweep: each coefficient's gap along a key, and over two keys as a heat map.
-
-
-_MOST_TERMS = 5
-_MOST_LINES = 4
-_MOST_MARKED = 30
-_ERRORS = {"true_rms": "true RMS error", "train_rms": "RMS error on the sample"}
-
-Line = tuple[Indices, Style]
-"""Rows of the `fits` table in the order of a key, and their style."""
-
-
 class Sweep:
     def __init__(self, result: Result, keys: list[str]) -> None:
         self.result, self.fits = result, result.fits
@@ -225,7 +178,7 @@ class Sweep:
         measures = {title: values for title, values in measures.items() if sizes([values[rows]]).size}
         if not measures:
             return None
-        draw_maps(sheet, measures, across, up, rows)
+        _draw_maps(sheet, measures, across, up, rows)
         return sheet
 
     def _section(self, sheet: Sheet, held: list[Key]) -> np.ndarray:
@@ -274,38 +227,6 @@ class Sweep:
         axes.set_title(_ERRORS[self.error])
 
 
-def _lines(key: Key, other: Key | None, rows: np.ndarray) -> list[Line]:
-    groups = {"fit": rows}
-    if other:
-        name = short(brief(other.name), 24) or other.name
-        groups = {f"{name} {other.text(rank, 24)}": rows & (other.ranks == rank) for rank in other.spread(_MOST_LINES)}
-    return [(in_order(key, own), key_style(key, place, label)) for place, (label, own) in enumerate(groups.items())]
-
-
-def in_order(key: Key, rows: np.ndarray) -> Indices:
-    found = np.flatnonzero(rows)
-    return found[np.argsort(key.ranks[found], kind="stable")]
-
-
-def key_style(key: Key, place: int, label: str) -> Style:
-    """Values without an order are not joined by a line."""
-    style = line_style(place, label=label) | ({} if key.is_ordered else {"linestyle": ""})
-    return style | (marker_style(place) if len(key.values) <= _MOST_MARKED or not key.is_ordered else {})
-
-
-def _draw_reference(axes: Axes, key: Key, rows: Indices, values: Floats, label: str, dashes: str = ":") -> None:
-    marker = "_" if dashes == ":" else "+"
-    style = {"linestyle": dashes} if key.is_ordered else {"linestyle": "", "marker": marker, "markersize": 12}
-    axes.plot(key.positions[key.ranks[rows]], values, color=BLACK, linewidth=1.2, label=label, **style)
-
-
-# The candidates of `advise`: bias against spread along each key, and the RMSE over two.
-
-
-_MEASURES = {"rmse": "RMSE", "bias": "|bias|", "std": "spread"}
-_MOST_KEYS = 4
-
-
 def trade_picture(result: Result) -> Sheet | None:
     table = _candidates(result)
     keys = _free_keys(table)
@@ -318,7 +239,7 @@ def trade_picture(result: Result) -> Sheet | None:
         x, values = key.positions[key.ranks], np.abs([table[name][rows] for name in _MEASURES])
         for place, label in enumerate(_MEASURES.values()):
             if values[place].any():
-                axes.plot(x[rows], np.where(values[place] > 0, values[place], np.nan), **key_style(key, place, label))
+                axes.plot(x[rows], np.where(values[place] > 0, values[place], np.nan), **_key_style(key, place, label))
         axes.plot(x[0], table["rmse"][0], "*", color=BLACK, markersize=12, label="best")
         least = sizes([values[0]]).min(initial=np.inf) / 100
         use_best_scale(axes, np.where(values > 0, np.maximum(values, least), 0))
@@ -335,8 +256,73 @@ def candidates_map(result: Result) -> Sheet | None:
     rows, sheet.remarks = section(table, keys[2:], 0)
     if not sizes([table["rmse"][rows]]).size:
         return None
-    draw_maps(sheet, {"RMSE": table["rmse"]}, keys[1], keys[0], rows)
+    _draw_maps(sheet, {"RMSE": table["rmse"]}, keys[1], keys[0], rows)
     return sheet
+
+
+def _is_geometric(x: Floats) -> bool:
+    return len(x) > 2 and x[0] > 0 and x[-1] > 12 * x[0] and x[-1] - x[-2] > 2 * (x[1] - x[0])
+
+
+def section(table: Table, held: list[Key], at: int) -> tuple[np.ndarray, list[str]]:
+    """The rows that agree with row `at` on the held keys, and a remark that says so."""
+    names, row = [key.name for key in held], table[at]
+    return matching(table, row, names), [f"At {short(described(row, names), 150)}."] * bool(held)
+
+
+def _draw_maps(sheet: Sheet, measures: dict[str, Floats], across: Key, up: Key, rows: np.ndarray) -> None:
+    """A panel for each measure, which has a value for each row of the keys' table."""
+    for axes, (title, values) in zip(sheet.grid(len(measures), 2.7), measures.items(), strict=True):
+        grid = np.full((len(up.values), len(across.values)), np.nan)
+        grid[up.ranks[rows], across.ranks[rows]] = np.abs(values[rows])
+        grid[np.isinf(grid)] = np.nan
+        _draw_map(axes, grid)
+        across.mark_ranks(axes)
+        axes.set_yticks(up.spread(8), [up.text(rank, 12) for rank in up.spread(8)])
+        axes.set(title=title, ylabel=short(up.name, 24))
+        if np.isnan(grid).any():
+            sheet.remarks.append("A grey cell has no value.")
+        if (grid == 0).any():
+            sheet.remarks.append("An exact 0 has the darkest colour.")
+
+
+def _draw_map(axes: Axes, grid: Floats) -> None:
+    size, is_log = sizes([grid]), is_wide([grid], 10)
+    norm = LogNorm(size.min(), size.max()) if is_log else Normalize(0, size.max())
+    colours = colormaps["viridis"].with_extremes(bad=PALE)
+    shown = np.clip(grid, norm.vmin, norm.vmax)
+    image = axes.imshow(shown, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
+    bar = axes.figure.colorbar(image, ax=axes, pad=0.02, use_gridspec=False)
+    if is_log:
+        set_ticks(bar.ax.yaxis, log_ticks(size.min(), size.max()))
+    row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
+    axes.plot(column, row, "*", color="white", mec=BLACK, mew=0.6, ms=11, label="smallest", clip_on=False)
+    axes.grid(False)
+
+
+def _lines(key: Key, other: Key | None, rows: np.ndarray) -> list[Line]:
+    groups = {"fit": rows}
+    if other:
+        name = short(brief(other.name), 24) or other.name
+        groups = {f"{name} {other.text(rank, 24)}": rows & (other.ranks == rank) for rank in other.spread(_MOST_LINES)}
+    return [(in_order(key, own), _key_style(key, place, label)) for place, (label, own) in enumerate(groups.items())]
+
+
+def in_order(key: Key, rows: np.ndarray) -> Indices:
+    found = np.flatnonzero(rows)
+    return found[np.argsort(key.ranks[found], kind="stable")]
+
+
+def _key_style(key: Key, place: int, label: str) -> Style:
+    """Values without an order are not joined by a line."""
+    style = line_style(place, label=label) | ({} if key.is_ordered else {"linestyle": ""})
+    return style | (marker_style(place) if len(key.values) <= _MOST_MARKED or not key.is_ordered else {})
+
+
+def _draw_reference(axes: Axes, key: Key, rows: Indices, values: Floats, label: str, dashes: str = ":") -> None:
+    marker = "_" if dashes == ":" else "+"
+    style = {"linestyle": dashes} if key.is_ordered else {"linestyle": "", "marker": marker, "markersize": 12}
+    axes.plot(key.positions[key.ranks[rows]], values, color=BLACK, linewidth=1.2, label=label, **style)
 
 
 def _candidates(result: Result) -> Table:
