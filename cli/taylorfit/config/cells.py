@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -17,8 +17,8 @@ from taylorfit.config.view import (
     check_parameters,
     constant,
     count,
-    formula,
     near_name,
+    parsed,
     real,
     shared,
 )
@@ -29,13 +29,12 @@ from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.terms import Terms
 
-# A checked config: all that the runner needs, with nothing left to parse.
-
-
+Built = TypeVar("Built")
 Powers = tuple[int, ...]
 Fixed = tuple[tuple[Powers, Expression | None], ...]
 
 _COEFFICIENT = re.compile(r"[cd][0-9]{1,9}(_[0-9]{1,9})*")
+_FIT_ONLY = ("epochs", "batch_size", "init", "basis")
 
 
 class Cell(Struct, frozen=True):
@@ -95,18 +94,92 @@ class FreeDescent(_Loaded, frozen=True):
     cells: list[FreeCell]
 
 
-# How a cell is fitted: its terms, its loss and its optimizers.
+def expand(view: View, build: Callable[[View, tuple[Any, ...]], Built]) -> list[Built]:
+    """Build each cell, the first axis slowest. An error names the cell that it arose in."""
+    positions = product(*(range(len(axis.values)) for axis in view.axes))
+    cells = []
+    for position, coordinates in zip(positions, product(*(axis.coordinates for axis in view.axes)), strict=True):
+        view.position = position
+        try:
+            cells.append(build(view, coordinates))
+        except InputError as error:
+            if not coordinates:
+                raise
+            pairs = zip(view.axes, coordinates, strict=True)
+            place = ", ".join(f"{'.'.join(axis.path)}={value}" for axis, value in pairs)
+            raise InputError(f"{error} (in the cell {shown(place, 300)})") from None
+    return cells
 
 
-class Method(NamedTuple):
-    ridge: float
-    loss: Loss
-    optimizers: tuple[Optimizer, ...]
+def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
+    cell = Cell(
+        coordinates,
+        *space(view),
+        source(view),
+        _noise(view),
+        terms(view),
+        *_method(view),
+        *_draws(view),
+        fixed=_fixed(view),
+        weight=weight(view),
+        minimum_norm=_minimum_norm(view),
+    )
+    _check(view, cell)
+    return cell
+
+
+def free_cell(view: View, coordinates: tuple[Any, ...]) -> FreeCell:
+    node = view.find("objective")
+    if node is None:
+        raise view.error("objective", "missing; give the expression to minimise, such as objective: x^2")
+    check_parameters(view)
+    check_not_parameters(view, view.entries("start"))
+    objective = parsed(view, node)
+    if not 0 < len(objective.names) <= MAX_VARIABLES:
+        raise node.error(f"has {len(objective.names)} variables; it needs one, and the limit is {MAX_VARIABLES}")
+    for optimizer in view.setting("optimizer").items:
+        for key in _FIT_ONLY:
+            if setting := optimizer.at(key):
+                raise setting.error("is for a fit; an objective has no sample or basis, and begins at start")
+    rules = optimizers(view, "gd", DESCENT_RULES, "an objective")
+    start = _start(view, objective)
+    count(view, view.setting("seed"))  # accepted, though nothing here is random
+    return FreeCell(coordinates, objective, start, rules)
+
+
+def _start(view: View, objective: Expression) -> dict[str, float]:
+    node = view.setting("start")
+    if isinstance(node.value, str):
+        return dict.fromkeys(objective.names, real(view, node))
+    check_are_variables(node, objective.names)
+    for name in objective.names:
+        if not node.at(name):
+            raise view.error("start", f"needs a value for the objective's variable {name}{near_name(view, [name])}")
+    return {name: real(view, child) for name, child in node.entries.items()}
+
+
+@shared
+def _noise(view: View) -> float:
+    noise = real(view, view.setting("noise"))
+    for key in ("sigma", "covariance"):
+        if noise and view.find("data", key):
+            raise view.error("noise", f"does not go with data.{key}, which already gives the labels' errors")
+    return noise
+
+
+@shared
+def _draws(view: View) -> tuple[int, int | None]:
+    repeats = view.find("repeats")
+    return count(view, view.setting("seed")), count(view, repeats) if repeats else None
+
+
+# The model
 
 
 @shared
 def terms(view: View) -> Terms | None:
-    degree, chosen, size = view.find("degree"), view.find("terms"), len(variables(view))
+    degree, chosen = view.find("degree"), view.find("terms")
+    size = len(variables(view))
     if degree and word(degree):
         if data_set(view) is None or size > 1 or chosen:
             raise degree.error("auto needs a data file with one input, and no terms")
@@ -114,7 +187,8 @@ def terms(view: View) -> Terms | None:
     orders = _listed_orders(view, chosen, degree) if chosen and not word(chosen) else _orders(view, chosen, degree)
     if not orders:
         raise view.error("terms", "no term is left at this degree")
-    result = Terms.up_to(orders[-1], size) if len(orders) > orders[-1] else Terms(size, orders)
+    is_complete = len(orders) > orders[-1]
+    result = Terms.up_to(orders[-1], size) if is_complete else Terms(size, orders)
     if result.count > MAX_TERMS:
         cause = f"{size} variables at degree {result.degree} make {result.count:,} terms; the limit is {MAX_TERMS:,}"
         raise view.error("degree" if degree else "terms", cause)
@@ -125,7 +199,8 @@ def _orders(view: View, parity: Node | None, degree: Node | None) -> tuple[int, 
     if degree is None:
         raise view.error("degree", "missing; give the polynomial's degree, such as degree: 2")
     name = plain(parity) if parity else "all"
-    return tuple(range(int(name == "odd"), count(view, degree) + 1, 1 if name == "all" else 2))
+    first, stride = {"all": (0, 1), "even": (0, 2), "odd": (1, 2)}[name]
+    return tuple(range(first, count(view, degree) + 1, stride))
 
 
 def _listed_orders(view: View, chosen: Node, degree: Node | None) -> tuple[int, ...]:
@@ -181,12 +256,15 @@ def _minimum_norm(view: View) -> str | None:
     return word(view.setting("minimum_norm"))
 
 
+# The loss and the optimizers
+
+
 @shared
-def method(view: View) -> Method:
+def _method(view: View) -> tuple[float, Loss, tuple[Optimizer, ...]]:
     ridge, loss = real(view, view.setting("ridge")), _loss(view)
     if ridge and loss.name == "max":
         raise view.error("ridge", "does not go with loss: max")
-    return Method(ridge, loss, _fit_optimizers(view, loss.name))
+    return ridge, loss, _fit_optimizers(view, loss.name)
 
 
 @shared
@@ -201,7 +279,7 @@ def _loss(view: View) -> Loss:
         return Loss(name)
     if clash := view.find("parameters", "r"):
         raise clash.error("r is the residual in the loss, so a parameter needs another name")
-    expression = formula(view, node)
+    expression = parsed(view, node)
     if expression.names != ("r",):
         others = [name for name in expression.names if name != "r"]
         advice = suggestion(node.value, node.rule.words) or near_name(view, others)
@@ -213,7 +291,8 @@ def _loss(view: View) -> Loss:
 @shared
 def _fit_optimizers(view: View, loss: str) -> tuple[Optimizer, ...]:
     able = [name for name in OPTIMIZER_KEYS if solves(name, loss)]
-    return optimizers(view, DEFAULT_OPTIMIZERS[loss], able, "this loss" if loss == "expression" else f"the {loss} loss")
+    goal = "this loss" if loss == "expression" else f"the {loss} loss"
+    return optimizers(view, DEFAULT_OPTIMIZERS[loss], able, goal)
 
 
 def optimizers(view: View, default: str, able: Collection[str], goal: str) -> tuple[Optimizer, ...]:
@@ -273,62 +352,10 @@ def _setting(view: View, node: Node) -> Any:
     return plain(node)
 
 
-# Every combination of the swept keys as a checked cell.
-
-
-Built = TypeVar("Built")
-
-
-def expand(view: View, build: Callable[[View, tuple[Any, ...]], Built]) -> list[Built]:
-    positions = product(*(range(len(axis.values)) for axis in view.axes))
-    cells = []
-    for position, coordinates in zip(positions, product(*(axis.coordinates for axis in view.axes)), strict=True):
-        view.position = position
-        try:
-            cells.append(build(view, coordinates))
-        except InputError as error:
-            if not coordinates:
-                raise
-            pairs = zip(view.axes, coordinates, strict=True)
-            place = ", ".join(f"{'.'.join(axis.path)}={value}" for axis, value in pairs)
-            raise InputError(f"{error} (in the cell {shown(place, 300)})") from None
-    return cells
-
-
-def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
-    cell = Cell(
-        coordinates,
-        *space(view),
-        source(view),
-        _noise(view),
-        terms(view),
-        *method(view),
-        *_draws(view),
-        fixed=_fixed(view),
-        weight=weight(view),
-        minimum_norm=_minimum_norm(view),
-    )
-    _check(view, cell)
-    return cell
-
-
-@shared
-def _noise(view: View) -> float:
-    noise = real(view, view.setting("noise"))
-    for key in ("sigma", "covariance"):
-        if noise and view.find("data", key):
-            raise view.error("noise", f"does not go with data.{key}, which already gives the labels' errors")
-    return noise
-
-
-@shared
-def _draws(view: View) -> tuple[int, int | None]:
-    repeats = view.find("repeats")
-    return count(view, view.setting("seed")), count(view, repeats) if repeats else None
+# What no key can tell by itself
 
 
 def _check(view: View, cell: Cell) -> None:
-    """What no part can tell by itself."""
     size = cell.terms.count - len(cell.fixed) if cell.terms else 0
     if not isinstance(cell.source, Plan):
         _check_correlated(view, cell, cell.source)
@@ -374,42 +401,6 @@ def _check_infinite(view: View, cell: Cell, plan: Plan) -> None:
     if cell.loss.name == "max" and not (len(plan.distributions) == 1 and plan.distributions[0].is_bounded):
         raise view.error("loss", "max with n: inf needs one variable on a bounded interval; give low and high, or an n")
     for optimizer in cell.optimizers:
-        if optimizer.batch_size or optimizer.epochs or optimizer.estimator:
-            key = "batch_size" if optimizer.batch_size else "epochs" if optimizer.epochs else "estimator"
-            raise view.error(f"optimizer.{key}", "needs a sample, so n must be finite")
-
-
-# A cell of a `descent` config that minimises an expression.
-
-
-_FIT_ONLY = ("epochs", "batch_size", "init", "basis")
-
-
-def free_cell(view: View, coordinates: tuple[Any, ...]) -> FreeCell:
-    node = view.find("objective")
-    if node is None:
-        raise view.error("objective", "missing; give the expression to minimise, such as objective: x^2")
-    check_parameters(view)
-    check_not_parameters(view, view.entries("start"))
-    objective = formula(view, node)
-    if not 0 < len(objective.names) <= MAX_VARIABLES:
-        raise node.error(f"has {len(objective.names)} variables; it needs one, and the limit is {MAX_VARIABLES}")
-    for optimizer in view.setting("optimizer").items:
-        for key in _FIT_ONLY:
-            if setting := optimizer.at(key):
-                raise setting.error("is for a fit; an objective has no sample or basis, and begins at start")
-    rules = optimizers(view, "gd", DESCENT_RULES, "an objective")
-    start = _start(view, objective)
-    count(view, view.setting("seed"))  # accepted, though nothing here is random
-    return FreeCell(coordinates, objective, start, rules)
-
-
-def _start(view: View, objective: Expression) -> dict[str, float]:
-    node = view.setting("start")
-    if isinstance(node.value, str):
-        return dict.fromkeys(objective.names, real(view, node))
-    check_are_variables(node, objective.names)
-    for name in objective.names:
-        if not node.at(name):
-            raise view.error("start", f"needs a value for the objective's variable {name}{near_name(view, [name])}")
-    return {name: real(view, child) for name, child in node.entries.items()}
+        for key in ("batch_size", "epochs", "estimator"):
+            if getattr(optimizer, key):
+                raise view.error(f"optimizer.{key}", "needs a sample, so n must be finite")

@@ -12,13 +12,11 @@ from taylorfit.config.keys import MAX_BYTES
 from taylorfit.config.nodes import MAX_NESTING, TOO_DEEP, TOO_LARGE, KeyPath, Node, from_python, shown
 from taylorfit.errors import InputError
 
-# YAML text to nodes. Built from the parser's events, so no scalar is converted and no tag is acted on.
-
-
 NULLS = ("", "~", "null", "Null", "NULL")
 
 _PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
+_OPTIONS = {"target": "--target", "degree": "--degree", "data.file": "--data"}
 _DECIMAL_COMMA = "a comma separates items here; write decimals with a point"
 _SLIPS = (
     (r"^[ -]*\t", "indent with spaces, not tabs"),
@@ -43,6 +41,32 @@ def read_yaml(text: bytes, origin: str, *, has_lines: bool = True) -> Node:
     except yaml.reader.ReaderError as error:
         place = composer.place(text.count(b"\n", 0, error.position))
         raise InputError(f"{place}: cannot be read as text ({error.reason}); save it as UTF-8") from None
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE` as a pair for the loader. Only a list, a mapping or a quoted value is read as YAML."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set: expected KEY=VALUE, such as sampling.n=500, not '{shown(text)}'")
+    if value.startswith(("[", "{", '"', "'")):
+        node = read_yaml(os.fsencode(value), f"--set {shown(key)}", has_lines=False)
+        return key, _placed(node)
+    return key, Node(None if value in NULLS else value, "--set")
+
+
+def as_nodes(key: str, value: Any) -> tuple[KeyPath, Node]:
+    """An override's path and tree. A bare `data` sets only the file, and so keeps the other data keys."""
+    node = from_python(value, _OPTIONS.get(key, "override"))
+    is_file = key == "data" and isinstance(node.value, str)
+    return ("data", "file") if is_file else tuple(key.split(".")), node
+
+
+def _placed(node: Node) -> Node:
+    """The same tree with only the option as its place, since a later message names the key itself."""
+    for child in node.value if isinstance(node.value, list) else node.entries.values():
+        _placed(child)
+    node.where = "--set"
+    return node
 
 
 def _explain(error: yaml.MarkedYAMLError, text: bytes) -> tuple[int, str]:
@@ -133,7 +157,8 @@ def _check_cut_expressions(nodes: list[Node], is_mapping: bool) -> None:
 
 def _has_decimal_commas(events: list[Any]) -> bool:
     """Whether a list is spaced like [0,1, 0,25]: whole numbers in tight pairs, with a space between the pairs."""
-    if len(events) < 4 or len(events) % 2 or not all(getattr(e, "value", "").lstrip("-").isdigit() for e in events):
+    are_whole = all(getattr(event, "value", "").lstrip("-").isdigit() for event in events)
+    if len(events) < 4 or len(events) % 2 or not are_whole:
         return False
     gaps = [after.start_mark.index - before.end_mark.index for before, after in pairwise(events)]
     return max(gaps[::2]) == 1 < min(gaps[1::2])
@@ -160,34 +185,3 @@ def _mapping(nodes: list[Node]) -> dict[str, Node]:
         else:
             own[key.value] = replace(value, where=key.where)
     return merged | own
-
-
-# Values given on the command line.
-
-
-_OPTIONS = {"target": "--target", "degree": "--degree", "data.file": "--data"}
-
-
-def parse_override(text: str) -> tuple[str, Any]:
-    """`KEY=VALUE` as a pair for the loader. Only a list, a mapping or a quoted value is read as YAML."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not key or not equals:
-        raise InputError(f"--set: expected KEY=VALUE, such as sampling.n=500, not '{shown(text)}'")
-    if value.startswith(("[", "{", '"', "'")):
-        node = read_yaml(os.fsencode(value), f"--set {shown(key)}", has_lines=False)
-        return key, _placed(node)
-    return key, Node(None if value in NULLS else value, "--set")
-
-
-def _placed(node: Node) -> Node:
-    """The same tree with only the option as its place, since a later message names the key itself."""
-    for child in node.value if isinstance(node.value, list) else node.entries.values():
-        _placed(child)
-    node.where = "--set"
-    return node
-
-
-def as_nodes(key: str, value: Any) -> tuple[KeyPath, Node]:
-    node = from_python(value, _OPTIONS.get(key, "override"))
-    is_file = key == "data" and isinstance(node.value, str)
-    return ("data", "file") if is_file else tuple(key.split(".")), node

@@ -15,18 +15,42 @@ from msgspec import Struct
 from taylorfit.config.keys import ANY, MAX_BYTES, KeyRule
 from taylorfit.errors import InputError
 
-# A config as a tree whose values are the text written, each knowing where it stands.
-
-
 KeyPath = tuple[str, ...]
 
 MAX_NESTING = 20
 TOO_DEEP = f"the config is nested too deeply; the limit is {MAX_NESTING} levels"
 TOO_LARGE = "the config is larger than the limit of 1 MB"
 
+TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INFINITIES = (".inf", "+.inf", "+inf", "infinity", "∞")
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_DECIMAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{{1,6}})?")
+
+OTHER_NAMES = {
+    **dict.fromkeys(("lr", "rate", "alpha"), "learning_rate"),
+    **dict.fromkeys(("iterations", "max_iter"), "steps"),
+    **dict.fromkeys(("samples", "n_samples", "points", "size"), "n"),
+    **dict.fromkeys(("function", "f"), "target"),
+    **dict.fromkeys(("sigma", "sd", "stddev"), "std"),
+    **dict.fromkeys(("mse", "l2"), "squared"),
+    **dict.fromkeys(("mae", "l1"), "absolute"),
+    **dict.fromkeys(("sgd", "gradient_descent"), "gd"),
+    **dict.fromkeys(("ols", "lstsq", "exact"), "closed_form"),
+    "minimax": "max",
+    "gaussian": "normal",
+    "linspace": "grid",
+    "order": "degree",
+    "min": "low",
+    "max": "high",
+    "tol": "tolerance",
+    "path": "file",
+    "cov": "covariance",
+}
+"""What other tools call our keys and values."""
+
 
 class Node(Struct, eq=False):
-    """Never changed once built, so trees share nodes. `key` and `rule` are set by `shapes.checked`."""
+    """Never changed once built, so trees share nodes. `key` and `rule` are set by `draft.checked`."""
 
     value: Any
     """Text, None, a list of nodes or a dict of them."""
@@ -52,54 +76,11 @@ class Node(Struct, eq=False):
             node = node.entries.get(name) if node else None
         return None if node is None or node.value is None else node
 
+    def key_of(self, name: str) -> str:
+        return f"{self.key}.{name}" if self.key else name
+
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.where}: {shown(self.key)}: {cause}" if self.key else f"{self.where}: {cause}")
-
-
-def shown(text: str, width: int = 80) -> str:
-    """A user's text, short and safe to print."""
-    cut = text if len(text) <= width else text[: width - 3] + "..."
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cut)
-
-
-def listed(names: Iterable[str], joint: str = "or") -> str:
-    *most, last = (shown(name) for name in names)
-    if len(most) > 20:
-        most, last = most[:20], f"{len(most) - 19} more"
-    return f"{', '.join(most)} {joint} {last}" if most else last
-
-
-OTHER_NAMES = {
-    **dict.fromkeys(("lr", "rate", "alpha"), "learning_rate"),
-    **dict.fromkeys(("iterations", "max_iter"), "steps"),
-    **dict.fromkeys(("samples", "n_samples", "points", "size"), "n"),
-    **dict.fromkeys(("function", "f"), "target"),
-    **dict.fromkeys(("sigma", "sd", "stddev"), "std"),
-    **dict.fromkeys(("mse", "l2"), "squared"),
-    **dict.fromkeys(("mae", "l1"), "absolute"),
-    **dict.fromkeys(("sgd", "gradient_descent"), "gd"),
-    **dict.fromkeys(("ols", "lstsq", "exact"), "closed_form"),
-    "minimax": "max",
-    "gaussian": "normal",
-    "linspace": "grid",
-    "order": "degree",
-    "min": "low",
-    "max": "high",
-    "tol": "tolerance",
-    "path": "file",
-    "cov": "covariance",
-}
-"""What other tools call our keys and values."""
-
-
-def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a message that offers the near spelling, if there is one."""
-    from difflib import get_close_matches
-
-    lowered = {name[:100].lower(): name for name in known}
-    typed = word[:100].lower()
-    near = get_close_matches(OTHER_NAMES[typed] if OTHER_NAMES.get(typed) in lowered else typed, lowered, 1, cutoff)
-    return f"; did you mean {shown(lowered[near[0]])}?" if near else ""
 
 
 def from_python(value: Any, where: str) -> Node:
@@ -137,54 +118,7 @@ def _python_text(value: Any, where: str) -> str | None:
     raise InputError(f"{where}: a config cannot hold a {type(value).__name__}{hint}")
 
 
-# What the text of a single value means, where no parameter is needed to tell.
-
-
-_DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_DECIMAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{{1,6}})?")
-_INFINITIES = (".inf", "+.inf", "+inf", "infinity", "∞")
-TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def is_decimal(text: str) -> bool:
-    return _DECIMAL.fullmatch(text) is not None
-
-
-def whole_number(text: str) -> int | None:
-    """The value of text that is only digits, and few enough to convert at once."""
-    return int(text) if len(text) < 60 and text.isascii() and text.isdigit() else None
-
-
-def word(node: Node) -> str | None:
-    """The one of its rule's words that the node spells, in any letter case and with - for _."""
-    if not node.rule.words or not isinstance(node.value, str):
-        return None
-    text = node.value.strip().lower().replace("-", "_")
-    text = "inf" if text in _INFINITIES else text
-    return text if text in node.rule.words else None
-
-
-def tidy(value: float) -> int | float:
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-
-def exact_number(text: str) -> int | float | str:
-    """The number whose shortest spelling means just what the text does, or else the text."""
-    if (whole := whole_number(text)) is not None:
-        return whole
-    if is_decimal(text) and Decimal(repr(value := float(text))) == Decimal(text):
-        return tidy(value)
-    return text
-
-
-def typed(node: Node) -> Any:
-    """A value with its ordinary type, for what is passed on to an estimator."""
-    text = node.value
-    if text is None or node.is_quoted:
-        return text
-    if is_decimal(text) and math.isfinite(float(text)):
-        return float(text) if whole_number(text.lstrip("+-").replace("_", "")) is None else int(text)
-    return TRUTHS.get(text.lower(), None if text == "None" else text)
+# What a value's text means, where no parameter is needed to tell
 
 
 def plain(node: Node) -> Any:
@@ -200,3 +134,71 @@ def plain(node: Node) -> Any:
     if node.rule.kind == "column" and not node.is_quoted and (column := whole_number(node.value)) is not None:
         return column
     return word(node) or (exact_number(node.value) if node.rule.is_numeric else node.value)
+
+
+def word(node: Node) -> str | None:
+    """The one of its rule's words that the node spells, in any letter case and with - for _."""
+    if not node.rule.words or not isinstance(node.value, str):
+        return None
+    text = node.value.strip().lower().replace("-", "_")
+    text = "inf" if text in _INFINITIES else text
+    return text if text in node.rule.words else None
+
+
+def typed(node: Node) -> Any:
+    """A value with its ordinary type, for what is passed on to an estimator."""
+    text = node.value
+    if text is None or node.is_quoted:
+        return text
+    if is_decimal(text) and math.isfinite(float(text)):
+        return float(text) if whole_number(text.lstrip("+-").replace("_", "")) is None else int(text)
+    return TRUTHS.get(text.lower(), None if text == "None" else text)
+
+
+def exact_number(text: str) -> int | float | str:
+    """The number whose shortest spelling means just what the text does, or else the text."""
+    if (whole := whole_number(text)) is not None:
+        return whole
+    if is_decimal(text) and Decimal(repr(value := float(text))) == Decimal(text):
+        return tidy(value)
+    return text
+
+
+def whole_number(text: str) -> int | None:
+    """The value of text that is only digits, and few enough to convert at once."""
+    return int(text) if len(text) < 60 and text.isascii() and text.isdigit() else None
+
+
+def is_decimal(text: str) -> bool:
+    return _DECIMAL.fullmatch(text) is not None
+
+
+def tidy(value: float) -> int | float:
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+# Wording for errors
+
+
+def shown(text: str, width: int = 80) -> str:
+    """A user's text, short and safe to print."""
+    cut = text if len(text) <= width else text[: width - 3] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cut)
+
+
+def listed(names: Iterable[str], joint: str = "or") -> str:
+    *most, last = (shown(name) for name in names)
+    if len(most) > 20:
+        most, last = most[:20], f"{len(most) - 19} more"
+    return f"{', '.join(most)} {joint} {last}" if most else last
+
+
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a message that offers the near spelling, if there is one."""
+    from difflib import get_close_matches
+
+    lowered = {name[:100].lower(): name for name in known}
+    typed = word[:100].lower()
+    meant = OTHER_NAMES[typed] if OTHER_NAMES.get(typed) in lowered else typed
+    near = get_close_matches(meant, lowered, 1, cutoff)
+    return f"; did you mean {shown(lowered[near[0]])}?" if near else ""

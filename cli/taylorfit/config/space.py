@@ -1,9 +1,8 @@
-"""A cell's variables, center and target, and where its points come from."""
+"""A cell's variables, the expressions in them, and where its points come from: a distribution or a data file."""
 
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,8 +15,8 @@ from taylorfit.config.view import (
     check_parameters,
     constant,
     count,
-    formula,
     near_name,
+    parsed,
     real,
     shared,
 )
@@ -26,20 +25,127 @@ from taylorfit.data.distributions import DISTRIBUTIONS, Distribution, Grid, Plan
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression, number, substitute, variable, walk
 
-# A cell's variables, center and target, and the data file that may name them.
 
-
-class Space(NamedTuple):
-    variables: tuple[str, ...]
-    center: tuple[Expression, ...]
-    target: Expression | None
+@shared
+def space(view: View) -> tuple[tuple[str, ...], tuple[Expression, ...], Expression | None]:
+    """The variables, the center and the target."""
+    check_parameters(view)
+    check_not_parameters(view, variables(view))
+    return variables(view), center(view), _target(view)
 
 
 @shared
-def space(view: View) -> Space:
-    check_parameters(view)
-    check_not_parameters(view, variables(view))
-    return Space(variables(view), center(view), _target(view))
+def source(view: View) -> Plan | DataSet:
+    if data := data_set(view):
+        return data
+    return Plan(_distributions(view), _grid_size(view) or _size(view))
+
+
+# The variables, and the expressions in them
+
+
+@shared
+def variables(view: View) -> tuple[str, ...]:
+    data, listing = data_set(view), view.entries("sampling", "variables")
+    for name, node in listing.items():
+        check_name(node, name, "variable")
+    names = data.x_names if data else tuple(listing) or (_only_variable(view),)
+    if len(names) > MAX_VARIABLES:
+        key = "data.x" if data else "sampling.variables"
+        raise view.error(key, f"there are {len(names)} variables; the limit is {MAX_VARIABLES}")
+    return names
+
+
+def _only_variable(view: View) -> str:
+    target = _written_target(view)
+    names = target.names if target else ()
+    if len(names) > 1:
+        raise _several_names(view, "target", names, "list the variables under sampling.variables")
+    return names[0] if names else "x"
+
+
+@shared
+def center(view: View) -> tuple[Expression, ...]:
+    node, names = view.setting("center"), variables(view)
+    if isinstance(node.value, str):
+        return (constant(view, node),) * len(names)
+    check_are_variables(node, names)
+    return tuple(constant(view, given) if (given := node.at(name)) else number(0) for name in names)
+
+
+@shared
+def _written_target(view: View) -> Expression | None:
+    node = view.find("target")
+    if node is None and data_set(view) is None:
+        raise view.error("target", "missing; give a function to fit, such as target: exp(x), or else data")
+    return parsed(view, node) if node else None
+
+
+@shared
+def _target(view: View) -> Expression | None:
+    target = _written_target(view)
+    return target and _in_variables(view, view.setting("target"), target)
+
+
+@shared
+def weight(view: View) -> Expression | str | None:
+    node = view.find("weight")
+    if node is None:
+        return None
+    if word(node):
+        return word(node)
+    expression, data = parsed(view, node), data_set(view)
+    if not expression.names and not real(view, node):
+        raise node.error("is 0, which leaves nothing to fit")
+    for name in (name for name in expression.names if name not in variables(view)):
+        # With one input any name would stand for it, and these are surely meant otherwise.
+        if advice := suggestion(name, node.rule.words):
+            raise node.error(f"{shown(name)} is neither a parameter nor a variable{advice}")
+        if data and len(data.x_names) == 1 and _is_other_column(name, data):
+            advice = "for 1/|label| write weight: relative, and for a column of errors use data.sigma"
+            raise node.error(f"{shown(name)} is a column but no input; {advice}")
+    return _in_variables(view, node, expression)
+
+
+def _is_other_column(name: str, data: DataSet) -> bool:
+    found = matches(name, data.header)
+    return data.places[0] not in found if found else name == "y"
+
+
+def _in_variables(view: View, node: Node, expression: Expression) -> Expression:
+    """Check that every name is a variable. For a file with one input, any one name stands for it."""
+    names, data = variables(view), data_set(view)
+    if data:
+        _check_constants(node, expression, names)
+    if data and len(names) == 1:
+        if len(expression.names) > 1:
+            raise _several_names(view, node.key, expression.names, "list the inputs under data.x")
+        return substitute(expression, dict.fromkeys(expression.names, variable(names[0])))
+    for name in expression.names:
+        if name not in names:
+            cause = f"{shown(name)} is neither a parameter nor one of the variables, {listed(names, 'and')}"
+            raise node.error(cause + near_name(view, [name], names))
+    return expression
+
+
+def _several_names(view: View, key: str, names: tuple[str, ...], remedy: str) -> InputError:
+    cause = f"has the free names {listed(names, 'and')}; give constants under parameters, or {remedy}"
+    return view.error(key, cause + near_name(view, names))
+
+
+def _check_constants(node: Node, expression: Expression, columns: tuple[str, ...]) -> None:
+    for part in walk(expression):
+        if part.op in ("e", "pi") and part.op in columns:
+            raise node.error(f"{part.op} is a constant here and also a column; rename the column")
+
+
+def check_are_variables(node: Node, names: tuple[str, ...]) -> None:
+    for name, child in node.entries.items():
+        if name not in names:
+            raise child.error(f"is not among the variables, {listed(names, 'and')}{suggestion(name, names)}")
+
+
+# The `data` keys
 
 
 @shared
@@ -88,7 +194,7 @@ def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression
     """The shared errors with the label renamed, and the other columns that they use."""
     errors, columns = [], {}
     for item in node.items:
-        error = _column_formula(view, item, data)
+        error = _in_columns(view, item, data)
         for name in error.names:
             place = _place(view, item, name, data)
             if place == data.places[len(data.x_names)]:
@@ -99,13 +205,13 @@ def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression
     return tuple(errors), tuple(columns.values())
 
 
-def _column_formula(view: View, node: Node, data: DataSet) -> Expression:
+def _in_columns(view: View, node: Node, data: DataSet) -> Expression:
     """A column's whole name, which need not read as an expression, or else an expression in columns."""
     text = node.value.strip()
     check_not_parameters(view, [name for name in re.findall(r"\w+", text) if name in data.header])
     if not is_decimal(text) and matches(text, data.header) and not view.find("parameters", text):
         return variable(text)
-    expression = formula(view, node)
+    expression = parsed(view, node)
     _check_constants(node, expression, data.header)
     return expression if expression.names else constant(view, node)
 
@@ -127,115 +233,7 @@ def _place(view: View, node: Node, name: str, data: DataSet) -> int:
     return known[name]
 
 
-def _check_constants(node: Node, expression: Expression, columns: tuple[str, ...]) -> None:
-    for part in walk(expression):
-        if part.op in ("e", "pi") and part.op in columns:
-            raise node.error(f"{part.op} is a constant here and also a column; rename the column")
-
-
-@shared
-def _written_target(view: View) -> Expression | None:
-    node = view.find("target")
-    if node is None and data_set(view) is None:
-        raise view.error("target", "missing; give a function to fit, such as target: exp(x), or else data")
-    return formula(view, node) if node else None
-
-
-@shared
-def variables(view: View) -> tuple[str, ...]:
-    data, listing = data_set(view), view.entries("sampling", "variables")
-    for name, node in listing.items():
-        check_name(node, name, "variable")
-    names = data.x_names if data else tuple(listing) or (_only_variable(view),)
-    if len(names) > MAX_VARIABLES:
-        key = "data.x" if data else "sampling.variables"
-        raise view.error(key, f"there are {len(names)} variables; the limit is {MAX_VARIABLES}")
-    return names
-
-
-def _only_variable(view: View) -> str:
-    target = _written_target(view)
-    names = target.names if target else ()
-    if len(names) > 1:
-        raise _several_names(view, "target", names, "list the variables under sampling.variables")
-    return names[0] if names else "x"
-
-
-def _several_names(view: View, key: str, names: tuple[str, ...], remedy: str) -> InputError:
-    cause = f"has the free names {listed(names, 'and')}; give constants under parameters, or {remedy}"
-    return view.error(key, cause + near_name(view, names))
-
-
-@shared
-def _target(view: View) -> Expression | None:
-    target = _written_target(view)
-    return target and _in_variables(view, view.setting("target"), target)
-
-
-@shared
-def weight(view: View) -> Expression | str | None:
-    node = view.find("weight")
-    if node is None:
-        return None
-    if word(node):
-        return word(node)
-    expression, data = formula(view, node), data_set(view)
-    if not expression.names and not real(view, node):
-        raise node.error("is 0, which leaves nothing to fit")
-    for name in (name for name in expression.names if name not in variables(view)):
-        # With one input any name would stand for it, and these are surely meant otherwise.
-        if advice := suggestion(name, node.rule.words):
-            raise node.error(f"{shown(name)} is neither a parameter nor a variable{advice}")
-        if data and len(data.x_names) == 1 and _is_other_column(name, data):
-            advice = "for 1/|label| write weight: relative, and for a column of errors use data.sigma"
-            raise node.error(f"{shown(name)} is a column but no input; {advice}")
-    return _in_variables(view, node, expression)
-
-
-def _is_other_column(name: str, data: DataSet) -> bool:
-    found = matches(name, data.header)
-    return data.places[0] not in found if found else name == "y"
-
-
-def _in_variables(view: View, node: Node, expression: Expression) -> Expression:
-    """Check that every name is a variable. For a file with one input, any one name stands for it."""
-    names, data = variables(view), data_set(view)
-    if data:
-        _check_constants(node, expression, names)
-    if data and len(names) == 1:
-        if len(expression.names) > 1:
-            raise _several_names(view, node.key, expression.names, "list the inputs under data.x")
-        return substitute(expression, dict.fromkeys(expression.names, variable(names[0])))
-    for name in expression.names:
-        if name not in names:
-            cause = f"{shown(name)} is neither a parameter nor one of the variables, {listed(names, 'and')}"
-            raise node.error(cause + near_name(view, [name], names))
-    return expression
-
-
-@shared
-def center(view: View) -> tuple[Expression, ...]:
-    node, names = view.setting("center"), variables(view)
-    if isinstance(node.value, str):
-        return (constant(view, node),) * len(names)
-    check_are_variables(node, names)
-    return tuple(constant(view, given) if (given := node.at(name)) else number(0) for name in names)
-
-
-def check_are_variables(node: Node, names: tuple[str, ...]) -> None:
-    for name, child in node.entries.items():
-        if name not in names:
-            raise child.error(f"is not among the variables, {listed(names, 'and')}{suggestion(name, names)}")
-
-
-# The `sampling` keys as a plan.
-
-
-@shared
-def source(view: View) -> Plan | DataSet:
-    if data := data_set(view):
-        return data
-    return Plan(_distributions(view), _grid_size(view) or _size(view))
+# The `sampling` keys
 
 
 @shared

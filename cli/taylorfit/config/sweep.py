@@ -22,9 +22,9 @@ class _Range(NamedTuple):
 
 def build_axes(draft: Draft) -> tuple[list[SweepAxis], set[str]]:
     """The axes, slowest first, and the names that their ranges use."""
-    fixed = _without_swept_parameters(draft)
+    unswept = _without_swept_parameters(draft)
     ranges = {
-        path: _range(fixed, rule_at(draft.root.rule, path, node), node)
+        path: _range(unswept, rule_at(draft.root.rule, path, node), node)
         for path, node in draft.sweep.items()
         if node.rule is RANGE
     }
@@ -38,7 +38,7 @@ def build_axes(draft: Draft) -> tuple[list[SweepAxis], set[str]]:
         draft.note_newcomer(path, node)
         _check_nothing_is_lost(draft.root, path, node)
         axes.append(_range_axis(draft, path, node, ranges[path]) if path in ranges else _list_axis(draft, path, node))
-    return axes, fixed.names_used
+    return axes, unswept.names_used
 
 
 def _without_swept_parameters(draft: Draft) -> View:
@@ -94,7 +94,8 @@ def _stepped(node: Node, first: Fraction, last: Fraction, step: Fraction | None)
 
 def _linear(first: Decimal | Fraction, last: Decimal | Fraction, size: int) -> list[float]:
     """In whole numbers with one rounding at the end, so that 0.1 to 0.5 passes through 0.3."""
-    (a, b), (c, d), gaps = first.as_integer_ratio(), last.as_integer_ratio(), max(size - 1, 1)
+    (a, b), (c, d) = first.as_integer_ratio(), last.as_integer_ratio()
+    gaps = max(size - 1, 1)
     return [(a * d * (gaps - place) + c * b * place) / (b * d * gaps) for place in range(size)]
 
 
@@ -122,8 +123,8 @@ def _list_axis(draft: Draft, path: KeyPath, node: Node) -> SweepAxis:
     files = [value.at("file") if list(value.entries) == ["file"] else value for value in values]
     if all(file and file.value and file.rule.kind == "path" for file in files):
         return SweepAxis(path, values, list(_short_paths([file.value for file in files if file])))
-    fixed = _without_swept_parameters(draft)
-    return SweepAxis(path, values, [_coordinate(fixed, value) for value in values])
+    unswept = _without_swept_parameters(draft)
+    return SweepAxis(path, values, [_coordinate(unswept, value) for value in values])
 
 
 def _labels(values: list[Node]) -> list[Any]:
@@ -145,14 +146,14 @@ def _short_paths(paths: list[str]) -> list[str]:
     return [os.path.relpath(path, folder) for path in paths]
 
 
-def _coordinate(fixed: View, node: Node) -> int | float | str:
+def _coordinate(unswept: View, node: Node) -> int | float | str:
     value = plain(node)
     if isinstance(value, str) and node.rule.is_numeric and not word(node):
         try:
-            return tidy(real(fixed, node))
+            return tidy(real(unswept, node))
         except InputError:
             # It depends on a swept parameter, or else its first cell reports it.
-            fixed.parameters_open.clear()
+            unswept.parameters_open.clear()
     return value if type(value) in (int, float) else _compact(value)
 
 
@@ -161,4 +162,6 @@ def _compact(value: Any) -> str:
         return "{" + ", ".join(f"{key}: {_compact(child)}" for key, child in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_compact, value)) + "]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)

@@ -1,4 +1,4 @@
-"""The config as one cell sees it, and the memory that lets cells share what they have in common.
+"""The config as one cell sees it: its keys, expressions and numbers, with parameters bound and ranges checked.
 
 Reading a key notes which axes it depends on. A `shared` part is then built once for each combination of values on
 just the axes that it read, so no part has to declare them.
@@ -25,6 +25,8 @@ from taylorfit.expression.tree import Expression, rational, substitute, variable
 P = ParamSpec("P")
 T = TypeVar("T")
 
+MAX_CHAIN = 40
+
 
 class SweepAxis(NamedTuple):
     path: KeyPath
@@ -38,6 +40,12 @@ class _Memory(Struct):
     pick: Callable[[tuple[int, ...]], Any] = len
     """From a position to its places on those axes; with no axis, any constant will do."""
     parts: dict[Any, Any] = field(default_factory=dict)
+
+
+class _Bound(NamedTuple):
+    expression: Expression
+    length: int
+    """Of its text with the parameters written out. Parameters built on each other can double it at every link."""
 
 
 class View:
@@ -80,7 +88,8 @@ class View:
         """An error at a dotted key, or at the nearest mapping above it that is written."""
         path = tuple(key.split("."))
         written = (self.find(*path[:length]) for length in range(len(path), 0, -1))
-        return Node(None, next(filter(None, written), self.root).where, key=key).error(cause)
+        nearest = next(filter(None, written), self.root)
+        return Node(None, nearest.where, key=key).error(cause)
 
     def take(self, node: Node, item: int = 0) -> Node:
         """Note that this cell has a use for a key that others may ignore. Each item of a list has its own keys."""
@@ -131,20 +140,39 @@ def shared(build: Callable[Concatenate[View, P], T]) -> Callable[Concatenate[Vie
     return recall  # type: ignore[return-value]
 
 
-# Expressions and numbers, with parameters bound and ranges checked.
+# Expressions and numbers
 
 
-MAX_CHAIN = 40
-
-
-class _Bound(NamedTuple):
-    expression: Expression
-    length: int
-    """Of its text with the parameters written out. Parameters built on each other can double it at every link."""
-
-
-def formula(view: View, node: Node) -> Expression:
+def parsed(view: View, node: Node) -> Expression:
     return _bind(view, node).expression
+
+
+def constant(view: View, node: Node) -> Expression:
+    """A number kept exact."""
+    expression = parsed(view, node)
+    _in_range(node, _evaluate(view, node, expression))
+    return expression
+
+
+def real(view: View, node: Node) -> float:
+    if is_decimal(node.value) and math.isfinite(value := float(node.value)):
+        return _in_range(node, value + 0.0)
+    return _in_range(node, _evaluate(view, node, parsed(view, node)))
+
+
+def count(view: View, node: Node) -> int:
+    if (whole := whole_number(node.value)) is not None:
+        _in_range(node, whole)
+        return whole
+    value = real(view, node)
+    if not value.is_integer():
+        raise node.error(f"must be a whole number, not {value!r}")
+    if value < 2**53:
+        return int(value)
+    exact = rational(parsed(view, node))
+    if exact is None or exact.denominator != 1:
+        raise node.error(f"must be a whole number, not {shown(node.value)}")
+    return exact.numerator
 
 
 def _bind(view: View, node: Node) -> _Bound:
@@ -181,6 +209,37 @@ def _parameter(view: View, name: str) -> _Bound | None:
     return bound if rational(bound.expression) is None else _Bound(bound.expression, 0)
 
 
+def _evaluate(view: View, node: Node, expression: Expression) -> float:
+    if expression.names:
+        name = expression.names[0]
+        if name.lower() in ("inf", "infinity", "nan") and "inf" not in node.rule.words:
+            raise node.error(f"must be a finite number, not {name}")
+        advice = near_name(view, [name], (*node.rule.words, "pi"))
+        raise node.error(f"must be {listed(['a number', *node.rule.words])}, but {shown(name)} is no parameter{advice}")
+    try:
+        return constant_float(expression)
+    except InputError as error:
+        raise node.error(str(error)) from None
+
+
+def _in_range(node: Node, value: float) -> float:
+    rule = node.rule
+    if rule.low <= value <= rule.high and value != rule.excluded:
+        return value
+    raise node.error(f"{_bound_missed(rule, value)}, not {value:.15g}")
+
+
+def _bound_missed(rule: KeyRule, value: float) -> str:
+    if value <= rule.low:
+        return f"must be above {rule.low}" if rule.low == rule.excluded else f"must be {rule.low} or more"
+    if rule.high == rule.excluded:
+        return f"must be below {rule.high}"
+    return f"must be within the limit of {rule.high:,}" if rule.high < 1e12 else f"must be at most {rule.high:.3g}"
+
+
+# Names
+
+
 @shared
 def check_parameters(view: View) -> None:
     """Check every parameter, used or not."""
@@ -208,59 +267,3 @@ def near_name(view: View, names: Iterable[str], others: Iterable[str] = ()) -> s
     """The end of a message that offers a parameter, or one of `others`, for a mistyped name."""
     known = [*view.entries("parameters"), *others]
     return next(filter(None, (suggestion(name, known) for name in list(names)[:20])), "")
-
-
-def constant(view: View, node: Node) -> Expression:
-    """A number kept exact."""
-    expression = formula(view, node)
-    _in_range(node, _evaluate(view, node, expression))
-    return expression
-
-
-def real(view: View, node: Node) -> float:
-    if is_decimal(node.value) and math.isfinite(value := float(node.value)):
-        return _in_range(node, value + 0.0)
-    return _in_range(node, _evaluate(view, node, formula(view, node)))
-
-
-def count(view: View, node: Node) -> int:
-    if (whole := whole_number(node.value)) is not None:
-        _in_range(node, whole)
-        return whole
-    value = real(view, node)
-    if not value.is_integer():
-        raise node.error(f"must be a whole number, not {value!r}")
-    if value < 2**53:
-        return int(value)
-    exact = rational(formula(view, node))
-    if exact is None or exact.denominator != 1:
-        raise node.error(f"must be a whole number, not {shown(node.value)}")
-    return exact.numerator
-
-
-def _evaluate(view: View, node: Node, expression: Expression) -> float:
-    if expression.names:
-        name = expression.names[0]
-        if name.lower() in ("inf", "infinity", "nan") and "inf" not in node.rule.words:
-            raise node.error(f"must be a finite number, not {name}")
-        advice = near_name(view, [name], (*node.rule.words, "pi"))
-        raise node.error(f"must be {listed(['a number', *node.rule.words])}, but {shown(name)} is no parameter{advice}")
-    try:
-        return constant_float(expression)
-    except InputError as error:
-        raise node.error(str(error)) from None
-
-
-def _in_range(node: Node, value: float) -> float:
-    rule = node.rule
-    if rule.low <= value <= rule.high and value != rule.excluded:
-        return value
-    raise node.error(f"{_bound_missed(rule, value)}, not {value:.15g}")
-
-
-def _bound_missed(rule: KeyRule, value: float) -> str:
-    if value <= rule.low:
-        return f"must be above {rule.low}" if rule.low == rule.excluded else f"must be {rule.low} or more"
-    if rule.high == rule.excluded:
-        return f"must be below {rule.high}"
-    return f"must be within the limit of {rule.high:,}" if rule.high < 1e12 else f"must be at most {rule.high:.3g}"

@@ -1,6 +1,7 @@
 """The places where an expression in one variable may fail to be analytic, or changes abruptly.
 
 Each is a zero of a guard: a subexpression such as a denominator or the argument of abs, or that one's derivative.
+Zeros are bracketed in float64, then refined in balls.
 """
 
 from bisect import bisect_left
@@ -20,56 +21,13 @@ from taylorfit.expression.precise import run_balls
 from taylorfit.expression.tree import Expression, integer, walk
 from taylorfit.polynomial.balls import EPSILON, Floats
 
-# Zeros of an expression in one variable: bracketed in float64, then refined in balls.
-
-
-MOST_STEPS = 24
-
-
-def bracketed(expr: Expression, lows: Floats, highs: Floats) -> Floats:
-    """In each cell, a place where the sign changes; an end itself if the expression is zero there."""
-    if not lows.size:
-        return lows
-    function = compile_floats([expr], expr.names)
-    at_low, at_high = function(lows)[0], function(highs)[0]
-    left, right = np.where(at_high == 0, highs, lows), np.where(at_low == 0, lows, highs)
-    for _ in range(64):
-        middle = left / 2 + right / 2
-        if ((middle == left) | (middle == right)).all():
-            break
-        beyond = function(middle)[0] * np.sign(at_low) > 0
-        left, right = np.where(beyond, middle, left), np.where(beyond, right, middle)
-    return right
-
-
-def polish(expr: Expression, start: float, low: float, high: float) -> arb:
-    """The zero or pole near `start` at the current precision, or `start` if the iteration leaves [low, high].
-
-    Schroeder's iteration x - g g' / (g'^2 - g g'') converges quadratically whatever the multiplicity.
-    """
-    (name,) = expr.names
-    slope = derivative(expr, name)
-    exprs = (expr, slope, derivative(slope, name))
-    tolerance, slack = arb((1, -ctx.prec - 8)), (high - low) / 2
-    place = arb(start)
-    with ctx.workprec(4 * ctx.prec + 64):  # A zero of multiplicity m is known to 1/m of the bits.
-        for _ in range(MOST_STEPS):
-            value, first, second = run_balls(exprs, {name: place})
-            step = value * first / (first * first - value * second)
-            if value.contains(0) or not step.is_finite():
-                break
-            place = (place - step).mid()
-            if not low - slack <= place <= high + slack:
-                return arb(start)
-            if abs(step) <= tolerance * abs(place):
-                break
-    return +place
-
-
 MOST_BREAKPOINTS = 2000
 
 STEEP = 2.0
 """A transition is narrow if its argument changes by more than this between two points of the scan."""
+
+MOST_STEPS = 24
+"""Each step of `polish` doubles the correct bits, so these reach any precision in use."""
 
 
 class Breakpoint(Struct, frozen=True):
@@ -144,6 +102,8 @@ def _factors(guard: Expression) -> Iterator[Expression]:
 
 
 class _Scan(Struct):
+    """Finds one guard's zeros and near misses between the points of a grid, in float64."""
+
     guard: Expression
     name: str
     steep: float
@@ -205,3 +165,43 @@ def _insert(found: list[Breakpoint], point: Breakpoint) -> None:
     place = bisect_left(found, point.position - slack, key=lambda other: other.position)
     if place == len(found) or found[place].position > point.position + slack:
         found.insert(place, point)
+
+
+def bracketed(expr: Expression, lows: Floats, highs: Floats) -> Floats:
+    """In each cell, by bisection, a place where the sign changes; an end itself if the expression is zero there."""
+    if not lows.size:
+        return lows
+    function = compile_floats([expr], expr.names)
+    at_low, at_high = function(lows)[0], function(highs)[0]
+    left, right = np.where(at_high == 0, highs, lows), np.where(at_low == 0, lows, highs)
+    for _ in range(64):
+        middle = left / 2 + right / 2
+        if ((middle == left) | (middle == right)).all():
+            break
+        beyond = function(middle)[0] * np.sign(at_low) > 0
+        left, right = np.where(beyond, middle, left), np.where(beyond, right, middle)
+    return right
+
+
+def polish(expr: Expression, start: float, low: float, high: float) -> arb:
+    """The zero or pole near `start` at the current precision, or `start` if the iteration leaves [low, high].
+
+    Schroeder's iteration x - g g' / (g'^2 - g g'') converges quadratically whatever the multiplicity.
+    """
+    (name,) = expr.names
+    slope = derivative(expr, name)
+    exprs = (expr, slope, derivative(slope, name))
+    tolerance, slack = arb((1, -ctx.prec - 8)), (high - low) / 2
+    place = arb(start)
+    with ctx.workprec(4 * ctx.prec + 64):  # A zero of multiplicity m is known to 1/m of the bits.
+        for _ in range(MOST_STEPS):
+            value, first, second = run_balls(exprs, {name: place})
+            step = value * first / (first * first - value * second)
+            if value.contains(0) or not step.is_finite():
+                break
+            place = (place - step).mid()
+            if not low - slack <= place <= high + slack:
+                return arb(start)
+            if abs(step) <= tolerance * abs(place):
+                break
+    return +place

@@ -16,8 +16,11 @@ from taylorfit.expression.program import lower
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, midpoints, radii
 
-# Running error analysis: how each float64 operation passes on the errors of its operands and adds its own.
+TOLERANCE = 1e-13
+"""The largest error bound left alone, relative to the typical value. True errors are several times smaller."""
 
+BLOCK = 8192
+"""Points evaluated together: few enough for the intermediate arrays to stay in cache."""
 
 TINY = float(np.finfo(float).tiny)
 """Covers what a rounding may lose to underflow."""
@@ -25,69 +28,7 @@ TINY = float(np.finfo(float).tiny)
 EXACT = np.float64(0)
 """No error. It is recognised by identity, so exact operands cost no pass over an array."""
 
-
-class Bounded(NamedTuple):
-    value: Any
-    error: Any
-
-
-def rounding(value: Any, units: float, noise: float = 0) -> Any:
-    if not units:
-        return EXACT
-    error = np.abs(value)
-    error *= units * EPSILON
-    error += noise * EPSILON + TINY
-    return error
-
-
-def total(first: Any, second: Any) -> Any:
-    return second if first is EXACT else first if second is EXACT else first + second
-
-
-def binary_error(op: str, value: Any, left: Bounded, right: Bounded) -> Any:
-    """Second-order terms are kept where an operand that cancelled to zero would otherwise hide its error."""
-    if op in ("min", "max"):
-        return total(left.error, right.error)
-    if op == "pow":
-        return total(_power_error(value, left, right), rounding(value, 2))
-    if op == "mul":
-        passed = total(_scaled(left.error, right.value), _scaled(right.error, left.value))
-        if left.error is not EXACT and right.error is not EXACT:
-            passed = passed + left.error * right.error
-    elif op == "div":
-        passed = total(left.error, _scaled(right.error, value))
-        if passed is not EXACT:
-            passed = passed / _least(right)
-    else:
-        passed = total(left.error, right.error)
-    return total(passed, rounding(value, 1))
-
-
-def _scaled(error: Any, factor: Any) -> Any:
-    return EXACT if error is EXACT else error * np.abs(factor)
-
-
-def _least(operand: Bounded) -> Any:
-    size = np.abs(operand.value)
-    return size if operand.error is EXACT else np.maximum(size - operand.error, 0.0)
-
-
-def _power_error(value: Any, base: Bounded, exponent: Bounded) -> Any:
-    error = EXACT
-    if base.error is not EXACT:
-        steepest = np.where(exponent.value >= 1, np.abs(base.value) + base.error, _least(base))
-        error = _scaled(base.error, exponent.value * steepest ** (exponent.value - 1))
-    if exponent.error is not EXACT:
-        error = total(error, _scaled(exponent.error, value * np.log(np.abs(base.value) + TINY)))
-    return error
-
-
-TOLERANCE = 1e-13
-"""The largest error bound left alone, relative to the typical value. True errors are several times smaller."""
-
-BLOCK = 8192
-"""Points evaluated together: few enough for the intermediate arrays to stay in cache."""
-
+_IN_NUMPY = {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "min": "minimum", "max": "maximum"}
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -98,6 +39,31 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
     **{name: function.floats for name, function in TABLE.items() if function.floats},
 }
+
+
+class Bounded(NamedTuple):
+    value: Any
+    error: Any
+
+
+def evaluate(expr: Expression, values: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+    """Values of the broadcast shape, and a bound on each one's absolute error.
+
+    Points that float64 gets badly wrong are redone in balls. A value is NaN where the expression is not real or
+    not defined, and inf where it overflows.
+    """
+    shape = np.broadcast_shapes(*map(np.shape, values.values()))
+    points = {name: np.broadcast_to(np.asarray(values[name], float), shape).reshape(-1) for name in expr.names}
+    result, error = np.empty(math.prod(shape)), np.empty(math.prod(shape))
+    program = lower((expr,), "floats")
+    with np.errstate(all="ignore"):
+        for start in range(0, result.size, BLOCK):
+            block = slice(start, start + BLOCK)
+            (bounded,) = program.run(partial(_leaf, points, block), _apply)
+            result[block], error[block] = bounded
+        if points and result.size and not error.max() <= TOLERANCE * np.abs(result).mean() < math.inf:
+            _rescue(expr, points, result, error)
+    return result.reshape(shape), error.reshape(shape)
 
 
 def compile_floats(
@@ -144,15 +110,7 @@ def _traced(op: str) -> Callable[..., Any]:
     from autograd.extend import defjvp, defvjp, primitive
 
     if op not in TABLE:
-        spelled = {
-            "sub": "subtract",
-            "mul": "multiply",
-            "div": "divide",
-            "pow": "power",
-            "min": "minimum",
-            "max": "maximum",
-        }
-        return getattr(anp, spelled.get(op, op))
+        return getattr(anp, _IN_NUMPY.get(op, op))
 
     def chain(tangent: Any, value: Any, argument: Any) -> Any:
         return anp.multiply(tangent, _slope(op, True)(argument, value)[0])
@@ -163,24 +121,7 @@ def _traced(op: str) -> Callable[..., Any]:
     return function
 
 
-def evaluate(expr: Expression, values: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-    """Values of the broadcast shape, and a bound on each one's absolute error.
-
-    Points that float64 gets badly wrong are redone in balls. A value is NaN where the expression is not real or
-    not defined, and inf where it overflows.
-    """
-    shape = np.broadcast_shapes(*map(np.shape, values.values()))
-    points = {name: np.broadcast_to(np.asarray(values[name], float), shape).reshape(-1) for name in expr.names}
-    result, error = np.empty(math.prod(shape)), np.empty(math.prod(shape))
-    program = lower((expr,), "floats")
-    with np.errstate(all="ignore"):
-        for start in range(0, result.size, BLOCK):
-            block = slice(start, start + BLOCK)
-            (bounded,) = program.run(partial(_leaf, points, block), _apply)
-            result[block], error[block] = bounded
-        if points and result.size and not error.max() <= TOLERANCE * np.abs(result).mean() < math.inf:
-            _rescue(expr, points, result, error)
-    return result.reshape(shape), error.reshape(shape)
+# Running error analysis: each operation passes on the errors of its operands, and adds its own
 
 
 def _leaf(points: Mapping[str, Floats], block: slice, leaf: Expression) -> Bounded:
@@ -192,6 +133,7 @@ def _leaf(points: Mapping[str, Floats], block: slice, leaf: Expression) -> Bound
 
 
 def _apply(op: str, *operands: Bounded) -> Bounded:
+    """One step with its bound. To first order, f(a ± α) is off by |f'(a)| α and f's own rounding."""
     value = _OPERATIONS[op](*(operand.value for operand in operands))
     if op not in TABLE:
         return Bounded(value, binary_error(op, value, *operands))
@@ -199,6 +141,67 @@ def _apply(op: str, *operands: Bounded) -> Bounded:
     if error is not EXACT and not function.lipschitz:
         error = error * np.abs(_slope(op)(argument, value)[0])
     return Bounded(value, total(error, rounding(value, function.roundoff, function.noise)))
+
+
+def binary_error(op: str, value: Any, left: Bounded, right: Bounded) -> Any:
+    """The error of `value`, from operands a ± α and b ± β: what they pass on, and its own rounding.
+
+        a ± b: α + β        a b: |b| α + |a| β + α β        a / b: (α + |a/b| β) / (|b| − β)
+
+    The second-order terms are kept, as an operand that cancelled to zero would otherwise hide its error.
+    """
+    if op in ("min", "max"):
+        return total(left.error, right.error)
+    if op == "pow":
+        return total(_power_error(value, left, right), rounding(value, 2))
+    if op == "mul":
+        passed = total(_scaled(left.error, right.value), _scaled(right.error, left.value))
+        if left.error is not EXACT and right.error is not EXACT:
+            passed = passed + left.error * right.error
+    elif op == "div":
+        passed = total(left.error, _scaled(right.error, value))
+        if passed is not EXACT:
+            passed = passed / _least(right)
+    else:
+        passed = total(left.error, right.error)
+    return total(passed, rounding(value, 1))
+
+
+def _power_error(value: Any, base: Bounded, exponent: Bounded) -> Any:
+    """For (a ± α)^(b ± β): |b| s^(b−1) α + |a^b log|a|| β, with s the end of |a| ± α where the power is steepest."""
+    error = EXACT
+    if base.error is not EXACT:
+        steepest = np.where(exponent.value >= 1, np.abs(base.value) + base.error, _least(base))
+        error = _scaled(base.error, exponent.value * steepest ** (exponent.value - 1))
+    if exponent.error is not EXACT:
+        error = total(error, _scaled(exponent.error, value * np.log(np.abs(base.value) + TINY)))
+    return error
+
+
+def rounding(value: Any, units: float, noise: float = 0) -> Any:
+    """What one operation adds: (units |value| + noise) ε, and what underflow may lose."""
+    if not units:
+        return EXACT
+    error = np.abs(value)
+    error *= units * EPSILON
+    error += noise * EPSILON + TINY
+    return error
+
+
+def total(first: Any, second: Any) -> Any:
+    return second if first is EXACT else first if second is EXACT else first + second
+
+
+def _scaled(error: Any, factor: Any) -> Any:
+    return EXACT if error is EXACT else error * np.abs(factor)
+
+
+def _least(operand: Bounded) -> Any:
+    size = np.abs(operand.value)
+    return size if operand.error is EXACT else np.maximum(size - operand.error, 0.0)
+
+
+# Redoing in balls what float64 got wrong
 
 
 def _rescue(expr: Expression, points: Mapping[str, Floats], result: Floats, error: Floats) -> None:
@@ -240,16 +243,14 @@ def _plainly_not_real(op: str, argument: Bounded, exponent: Bounded | None = Non
     settled = 2 * margin < np.abs(argument.value)
     if exponent is not None:
         return settled & (argument.value < 0) & (np.abs(exponent.value - np.round(exponent.value)) > exponent.error)
-    return (
-        settled
-        & np.isnan(_OPERATIONS[op](argument.value - margin))
-        & np.isnan(_OPERATIONS[op](argument.value + margin))
-    )
+    below, above = _OPERATIONS[op](argument.value - margin), _OPERATIONS[op](argument.value + margin)
+    return settled & np.isnan(below) & np.isnan(above)
 
 
 def _redo(
     expr: Expression, points: Mapping[str, Floats], result: Floats, error: Floats, typical: float, places: Any
 ) -> None:
+    """Evaluate these places in balls, at more bits each round, until each radius is below the value's rounding."""
     for bits in (128, 512, 2560):
         with ctx.workprec(bits):
             precise = evaluate_balls(expr, {name: balls(array[places]) for name, array in points.items()})

@@ -1,11 +1,17 @@
-"""The one table of functions. Formulas in it are written in the argument `u` and the function's own value `f`."""
+"""The one table of functions and constants, and the way between exact numbers and balls.
+
+Formulas in the table are written in the argument `u` and the function's own value `f`.
+"""
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from flint import acb, arb, arb_series
+from flint import acb, arb, arb_series, fmpq
+
+from taylorfit.expression.tree import LARGEST_FOLD, Expression
 
 FEW_POINTS = 200_000
 """Up to this many values in all, a loop over `math` costs less than importing scipy.special."""
@@ -183,3 +189,26 @@ TABLE: dict[str, Function] = {
     **{f"polygamma{order}": _polygamma(order) for order in range(6)},
 }
 """FUNCTIONS, and those that only their derivatives, series and stable forms need."""
+
+
+def to_ball(value: Fraction | int) -> arb:
+    return arb(value.numerator if value.denominator == 1 else fmpq(value.numerator, value.denominator))
+
+
+def leaf_ball(leaf: Expression) -> arb:
+    """A number, pi or e at the current precision."""
+    return to_ball(leaf.value) if leaf.op == "number" else CONSTANTS[leaf.op]()
+
+
+def to_fraction(value: arb) -> Fraction | None:
+    """A finite ball's midpoint, unless it is too large or too small to write out."""
+    mantissa, exponent = map(int, value.mid().man_exp())
+    return mantissa * Fraction(2) ** exponent if abs(exponent + mantissa.bit_length()) <= LARGEST_FOLD else None
+
+
+def simple_fraction(value: arb) -> Fraction | None:
+    """A fraction with a small denominator that a narrow ball cannot be told from."""
+    if not abs(value) < 2**53:
+        return None
+    nearest = Fraction(float(value)).limit_denominator(10**6)
+    return nearest if value.overlaps(to_ball(nearest)) else None

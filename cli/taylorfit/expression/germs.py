@@ -1,50 +1,48 @@
-"""Every operation of an expression on its germ: a series in t > 0 that may start at any rational power."""
+"""Every operation of an expression on its germ along a ray from the origin, x = direction * t^q for small t > 0.
+
+A germ is a Puiseux series in t: it may start at any rational power, and knows how far it is valid. On one side of the
+origin each sign is settled, so kinks, roots and logarithms all have expansions there.
+"""
 
 import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from flint import arb, arb_poly, arb_series, ctx, fmpq
+from flint import arb, arb_poly, arb_series, ctx
 
-from taylorfit.expression.functions import CONSTANTS, TABLE
-from taylorfit.expression.tree import LARGEST_FOLD, Expression
+from taylorfit.expression.functions import TABLE, simple_fraction, to_ball, to_fraction
 from taylorfit.polynomial.balls import exponent
-
-# Between exact rationals and balls.
-
-
-def to_ball(value: Fraction | int) -> arb:
-    return arb(value.numerator if value.denominator == 1 else fmpq(value.numerator, value.denominator))
-
-
-def leaf_ball(leaf: Expression) -> arb:
-    """A number, pi or e at the current precision."""
-    return to_ball(leaf.value) if leaf.op == "number" else CONSTANTS[leaf.op]()
-
-
-def to_fraction(value: arb) -> Fraction | None:
-    """A finite ball's midpoint, unless it is too large or too small to write out."""
-    mantissa, exponent = map(int, value.mid().man_exp())
-    return mantissa * Fraction(2) ** exponent if abs(exponent + mantissa.bit_length()) <= LARGEST_FOLD else None
-
-
-def simple_fraction(value: arb) -> Fraction | None:
-    """A fraction with a small denominator that a narrow ball cannot be told from."""
-    if not abs(value) < 2**53:
-        return None
-    nearest = Fraction(float(value)).limit_denominator(10**6)
-    return nearest if value.overlaps(to_ball(nearest)) else None
-
-
-# Series in t > 0 that start at any rational power and know how far they are valid.
-
 
 Power = int | Fraction
 
 MOST_TERMS = 2048
 MOST_RAMIFIED = 12
+"""The largest q in x = t^q: enough for halves, thirds and quarters together."""
+
+SLIGHT = Fraction(1, 10**15)
+"""In remainders, t^-SLIGHT stands for log(t)."""
+
 _SMALL, _LARGE = arb((1, -128)), arb((1, 128))
+
+
+class Imprecise(Exception):
+    """A ball is too wide to tell from zero."""
+
+
+class Unknown(Exception):
+    """There is no expansion, or none with this many terms."""
+
+
+class Ramified(Exception):
+    """Fractional powers meet whole ones: start again with t^factor in place of t."""
+
+    def __init__(self, factor: int) -> None:
+        self.factor = factor
+
+
+class NotReal(Exception):
+    """The ray leaves the expression's domain."""
 
 
 class Puiseux(NamedTuple):
@@ -73,22 +71,14 @@ def bound(power: Power) -> Puiseux:
 ZERO = bound(10**12)
 
 
-class Imprecise(Exception):
-    """A ball is too wide to tell from zero."""
+class Germ(NamedTuple):
+    """plain + logs * log(t). The logarithm is kept apart as long as it may cancel, as in log(sin(x)) - log(x)."""
+
+    plain: Puiseux
+    logs: Puiseux = ZERO
 
 
-class Unknown(Exception):
-    """There is no expansion, or none with this many terms."""
-
-
-class Ramified(Exception):
-    """Fractional powers meet whole ones: start again with t^factor in place of t."""
-
-    def __init__(self, factor: int) -> None:
-        self.factor = factor
-
-
-class Arithmetic:
+class PuiseuxArithmetic:
     """Operations on expansions of `length` terms. A ball around zero that is narrower than 2^-depth is zero."""
 
     def __init__(self, length: int, ramification: int, depth: int) -> None:
@@ -129,6 +119,7 @@ class Arithmetic:
         return self.make(first.start, first.terms, min(end, second.start))
 
     def multiply(self, first: Puiseux, second: Puiseux) -> Puiseux:
+        """(t^a A + O(t^m)) (t^b B + O(t^n)) = t^(a+b) A B + O(t^min(a+n, b+m))."""
         end = min(first.start + second.end, second.start + first.end)
         return self.make(first.start + second.start, first.terms * second.terms, _plain(end))
 
@@ -163,32 +154,9 @@ class Arithmetic:
             ctx.cap = outer
 
 
-def _plain(power: Power) -> Power:
-    """Whole powers as int, whose arithmetic is much quicker than Fraction's."""
-    return power.numerator if power.denominator == 1 else power
+class Germs(PuiseuxArithmetic):
+    """The operations of a program, on germs."""
 
-
-# Every operation of an expression on its germ along a ray from the origin, x = direction * t^q for small t > 0.
-#
-# On one side of the origin each sign is settled, so kinks, roots and logarithms all have expansions there.
-
-
-SLIGHT = Fraction(1, 10**15)
-"""In remainders, t^-SLIGHT stands for log(t)."""
-
-
-class Germ(NamedTuple):
-    """plain + logs * log(t). The logarithm is kept apart as long as it may cancel, as in log(sin(x)) - log(x)."""
-
-    plain: Puiseux
-    logs: Puiseux = ZERO
-
-
-class NotReal(Exception):
-    """The ray leaves the expression's domain."""
-
-
-class Germs(Arithmetic):
     singular = False
     """Whether an operation met a point where it is not analytic, so that other rays may disagree."""
 
@@ -243,6 +211,7 @@ class Germs(Arithmetic):
         return Germ(size.negated() if count % 2 else size)
 
     def positive_power(self, value: Puiseux, power: arb) -> Puiseux:
+        """(t^a U)^p = t^(a p) U^p."""
         if not value.known and power > 0:
             return bound(value.end * _exactly(power))
         unit = self.of_unit(lambda series: series.sqrt() if power == 0.5 else series**power, value)
@@ -268,6 +237,7 @@ class Germs(Arithmetic):
         return _negated(self.maximum(_negated(left), _negated(right)))
 
     def log(self, germ: Germ) -> Germ:
+        """log(t^a U) = log(U) + a log(t)."""
         value = self.watched(germ)
         if value.terms[0] < 0:
             raise NotReal
@@ -290,6 +260,7 @@ class Germs(Arithmetic):
         return self.at_infinity(name, value)
 
     def at_infinity(self, name: str, value: Puiseux) -> Puiseux:
+        """Of an unbounded u: exp(-∞) and erfc(±∞) are flat, atan(u) = ±π/2 - atan(1/u), and sin and cos are O(1)."""
         sign = (value.terms[0] > 0) - (value.terms[0] < 0)
         if (name, sign) in (("exp", -1), ("erfc", 1)):
             return ZERO
@@ -301,6 +272,11 @@ class Germs(Arithmetic):
         if name in ("sin", "cos", "atan", "erfc"):
             return bound(0)
         raise Unknown
+
+
+def _plain(power: Power) -> Power:
+    """Whole powers as int, whose arithmetic is much quicker than Fraction's."""
+    return power.numerator if power.denominator == 1 else power
 
 
 def _negated(germ: Germ) -> Germ:

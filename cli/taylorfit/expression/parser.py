@@ -16,8 +16,11 @@ from taylorfit.errors import InputError
 from taylorfit.expression.functions import CONSTANTS, EXTREMES, FUNCTIONS, TABLE
 from taylorfit.expression.tree import Expression, add, call, multiply, power, substitute, variable
 
-# Expression text cut into tokens, with the typography of pasted formulas made plain.
+MAX_LENGTH = 10_000
+MAX_DEPTH = 100
 
+_CALLABLE = (*FUNCTIONS, *EXTREMES)
+RESERVED: frozenset[str] = frozenset((*_CALLABLE, *CONSTANTS))
 
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _PLAIN = str.maketrans("−–‐‑×·⋅∗÷∕\u200b\ufeff", "----****//  ")
@@ -39,50 +42,6 @@ _HINTS = {
     **dict.fromkeys("[]{}", "only round brackets group"),
     **dict.fromkeys("<>", "there are no comparisons; min, max, abs and relu make pieces"),
 }
-
-
-class Token(NamedTuple):
-    kind: str
-    """ "number", "name", "end", or the symbol itself."""
-    text: str
-    column: int
-
-
-def tokenize(text: str) -> list[Token]:
-    tokens: list[Token] = []
-    for match in _TOKEN.finditer(text.translate(_PLAIN)):
-        word, column = _SPELLINGS.get(match[0], match[0]), match.start() + 1
-        if match.lastgroup == "raised":
-            tokens += [token._replace(column=column) for token in tokenize("^" + word.translate(_LOWERED))[:-1]]
-        elif match.lastgroup == "number" or word.isidentifier():
-            tokens.append(Token("name" if word.isidentifier() else "number", word, column))
-        elif word in "+-*/^(),":
-            tokens.append(Token(word, word, column))
-        else:
-            hint = _hint(word, tokens)
-            raise refusal(text, column, f"unexpected {word[:20]!r}" + (f": {hint}" if hint else ""))
-    return [*tokens, Token("end", "", len(text.rstrip()) + 1)]
-
-
-def refusal(text: str, column: int, cause: str) -> InputError:
-    """An error that quotes the text around the column."""
-    start, end = max(column - 31, 0), column + 30
-    excerpt = ("..." if start else "") + " ".join(text[start:end].split()) + ("..." if end < len(text) else "")
-    return InputError(f"{cause} (column {column} of {excerpt!r})")
-
-
-def _hint(symbol: str, before: list[Token]) -> str | None:
-    if symbol == "." and before and before[-1].kind == "name":
-        return f"write functions and constants bare, as in exp(x) and pi, without '{before[-1].text[:20]}.'"
-    return _HINTS.get(symbol)
-
-
-MAX_LENGTH = 10_000
-MAX_DEPTH = 100
-
-_CALLABLE = (*FUNCTIONS, *EXTREMES)
-RESERVED: frozenset[str] = frozenset((*_CALLABLE, *CONSTANTS))
-
 _REWRITES = {
     "pow": "a^b",
     "power": "a^b",
@@ -96,6 +55,13 @@ _REWRITES = {
     "sign": "abs(x)/x",
     "factorial": "gamma(x + 1)",
 }
+
+
+class Token(NamedTuple):
+    kind: str
+    """ "number", "name", "end", or the symbol itself."""
+    text: str
+    column: int
 
 
 @lru_cache(maxsize=1024)
@@ -116,6 +82,23 @@ def formula(text: str) -> Expression:
 def formula_at(text: str, node: Expression) -> Expression:
     """One of the table's formulas, for the call `node`."""
     return substitute(formula(text), {"u": node.args[0], "f": node})
+
+
+def tokenize(text: str) -> list[Token]:
+    """The tokens, with the typography of pasted formulas made plain: x² − π reads as x^2 - pi."""
+    tokens: list[Token] = []
+    for match in _TOKEN.finditer(text.translate(_PLAIN)):
+        word, column = _SPELLINGS.get(match[0], match[0]), match.start() + 1
+        if match.lastgroup == "raised":
+            tokens += [token._replace(column=column) for token in tokenize("^" + word.translate(_LOWERED))[:-1]]
+        elif match.lastgroup == "number" or word.isidentifier():
+            tokens.append(Token("name" if word.isidentifier() else "number", word, column))
+        elif word in "+-*/^(),":
+            tokens.append(Token(word, word, column))
+        else:
+            hint = _hint(word, tokens)
+            raise refusal(text, column, f"unexpected {word[:20]!r}" + (f": {hint}" if hint else ""))
+    return [*tokens, Token("end", "", len(text.rstrip()) + 1)]
 
 
 class _Parser:
@@ -163,10 +146,9 @@ class _Parser:
         token = self.take("number", "name", "(")
         if token is None:
             found = self.tokens[self.place]
-            cause = (
-                "the expression ends too soon" if found.kind == "end" else f"a value is missing before '{found.text}'"
-            )
-            raise self.error(found, cause)
+            if found.kind == "end":
+                raise self.error(found, "the expression ends too soon")
+            raise self.error(found, f"a value is missing before '{found.text}'")
         if token.kind == "number":
             return _decimal(token.text)
         if token.kind == "(":
@@ -223,6 +205,19 @@ def _decimal(text: str) -> Expression:
     digits, _, exponent = text.lower().partition("e")
     # Decimal reads any number of digits; int stops at a few thousand.
     return multiply(Fraction(Decimal(digits)), power(10, int(Decimal(exponent or 0))))
+
+
+def refusal(text: str, column: int, cause: str) -> InputError:
+    """An error that quotes the text around the column."""
+    start, end = max(column - 31, 0), column + 30
+    excerpt = ("..." if start else "") + " ".join(text[start:end].split()) + ("..." if end < len(text) else "")
+    return InputError(f"{cause} (column {column} of {excerpt!r})")
+
+
+def _hint(symbol: str, before: list[Token]) -> str | None:
+    if symbol == "." and before and before[-1].kind == "name":
+        return f"write functions and constants bare, as in exp(x) and pi, without '{before[-1].text[:20]}.'"
+    return _HINTS.get(symbol)
 
 
 def _unknown_function(name: str) -> str:

@@ -10,8 +10,7 @@ import numpy as np
 from flint import arb, ctx
 
 from taylorfit.errors import InputError
-from taylorfit.expression.functions import TABLE
-from taylorfit.expression.germs import leaf_ball, simple_fraction, to_fraction
+from taylorfit.expression.functions import TABLE, leaf_ball, simple_fraction, to_fraction
 from taylorfit.expression.program import lower
 from taylorfit.expression.tree import Expression, rational, substitute, variable
 from taylorfit.polynomial.balls import Balls
@@ -83,6 +82,7 @@ def nearest_float(expr: Expression) -> float:
 
 
 def _fill_limits(expr: Expression, arrays: Mapping[str, Balls], result: Balls) -> None:
+    """Replace each ball that is not finite by the limit at its point, where there is one."""
     limits: dict[tuple[Fraction | None, ...], arb | None] = {}
     failures = 0
     for place, value in enumerate(result.ravel().tolist()):
@@ -109,6 +109,7 @@ def _exact_place(value: arb) -> Fraction | None:
 
 
 def _limit(expr: Expression, point: Mapping[str, Fraction]) -> arb | None:
+    """The constant term of the Taylor series about the point."""
     from taylorfit.expression.series import taylor
 
     shifted = substitute(expr, {name: at + variable(name) for name, at in point.items()})

@@ -1,4 +1,8 @@
-"""Taylor coefficients about the origin, from the germs along enough rays."""
+"""Taylor coefficients about the origin, from the expression's germs along enough rays.
+
+Where it is singular at the origin, the Taylor polynomial exists up to the order to which all the rays inside its
+domain agree on one polynomial.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,18 +14,63 @@ from typing import Any
 from flint import arb, ctx
 from msgspec import Struct
 
-from taylorfit.expression.germs import Germ, Germs, Imprecise, NotReal, Power, Puiseux, Ramified, Unknown, leaf_ball
+from taylorfit.expression.functions import leaf_ball
+from taylorfit.expression.germs import Germ, Germs, Imprecise, NotReal, Power, Puiseux, Ramified, Unknown
 from taylorfit.expression.program import Step, lower
 from taylorfit.expression.tree import Expression
 
-# Taylor coefficients in t of an expression along rays x = direction * t.
-
-
 Direction = tuple[float, ...]
+Index = tuple[int, ...]
+Parts = list[dict[Index, arb]]
+"""Coefficients by power, for each total degree from 0 as far as they exist."""
+
+DEPTH = 1150
+"""A derivative is zero when it cannot be told from zero at 2^-(DEPTH + bits), far below float64's range."""
+
+MOST_SPREAD = 4096
+"""Zero is sought deeper by the spread of the magnitudes met, up to this many bits."""
+
+PILOT_ORDER = 8
+"""A series that ends early shows it at this low order, where retries are cheap."""
+
+GRID_STEP = 2.0**-8
+"""The grid stays near its first direction, and so inside the expression's domain."""
+
+
+def taylor(
+    expr: Expression, names: Sequence[str], powers: Sequence[tuple[int, ...]], bits: int = 64
+) -> list[arb | None]:
+    """The coefficient of each power: right to `bits` bits, or exactly 0, or None from the order where none exists."""
+    order = max(map(sum, powers), default=0)
+    axes = [names.index(name) for name in expr.names]
+    parts = _parts(expr, order, bits)
+
+    def coefficient(power: tuple[int, ...]) -> arb | None:
+        if sum(power) >= len(parts):
+            return None
+        return parts[sum(power)].get(tuple(power[axis] for axis in axes), arb(0))
+
+    return [coefficient(power) for power in powers]
+
+
+def _parts(expr: Expression, order: int, bits: int) -> Parts:
+    if order > 8 * PILOT_ORDER and len(pilot := _parts(expr, PILOT_ORDER, bits)) <= PILOT_ORDER:
+        return pilot
+    parts, divided = _Search(expr, order, bits).run()
+    if not divided:
+        return parts
+    # y^2/x tends to 0 along every ray, yet is unbounded. Only a division that leaves a power series is believed.
+    further = order + 2
+    if len(parts) > order and math.comb(len(expr.names) + further, further) <= 500:
+        return parts if len(_Search(expr, further, bits).run()[0]) > further else []
+    return parts if len(parts) > order else []
 
 
 class Rays:
-    """Rays that agree in the variables of a subexpression share its germ, which makes thousands of them cheap."""
+    """Taylor coefficients in t of an expression along rays x = direction * t.
+
+    Rays that agree in the variables of a subexpression share its germ, which makes thousands of them cheap.
+    """
 
     def __init__(self, expr: Expression, order: int, germs: Germs) -> None:
         self.names, self.order, self.germs = expr.names, order, germs
@@ -84,134 +133,6 @@ class Rays:
         if end == value.end <= self.order * stride:
             self.reach = min(self.reach, end / stride)
         return [found[power] if power in found else arb(0) for power in range(0, math.ceil(end), stride)]
-
-
-# A homogeneous polynomial from its values in enough directions.
-#
-# The coefficient of t^k along x = d*t is the Taylor polynomial's part of degree k, evaluated at d. With d's first
-# component held fixed, that is a polynomial of total degree k in the others, and Newton interpolation on a
-# triangular grid recovers it one axis at a time.
-
-
-Index = tuple[int, ...]
-
-GRID_STEP = 2.0**-8
-"""The grid stays near its first direction, and so inside the expression's domain."""
-
-
-def probes(count: int) -> Iterator[Direction]:
-    """Directions with no simple relation between components: on both sides of each axis plane and near each axis."""
-    base = [1 + round(1000 * math.sin(axis) % 1 * 2**20) / 2**20 for axis in range(count)]
-    found = [base]
-    for axis in range(count if count > 1 else 0):
-        found.append([-part if other == axis else part for other, part in enumerate(base)])
-        found.append([part if other == axis else part * 2.0**-30 for other, part in enumerate(base)])
-    for direction in found:
-        yield tuple(direction)
-        yield tuple(-part for part in direction)
-
-
-@lru_cache(maxsize=128)
-def triangle(count: int, degree: int) -> list[Index]:
-    """Every index with `count` entries that add up to at most `degree`."""
-    choices = combinations_with_replacement(range(count + 1), degree) if count else [()]
-    return [tuple(map(choice.count, range(count))) for choice in choices]
-
-
-def grid_direction(base: Direction, index: Index) -> Direction:
-    return (*base[:1], *(_node(part, step) for part, step in zip(base[1:], index, strict=True)))
-
-
-def interpolate(base: Direction, degree: int, values: dict[Index, arb]) -> dict[Index, arb]:
-    """Coefficients by power, from the values on `triangle(len(base) - 1, degree)`, which are overwritten."""
-    lines = list(_lines(base, degree))
-    for convert in (_divide_differences, _expand_newton):
-        for nodes, indices in lines:
-            line = [values[index] for index in indices]
-            convert(nodes, line)
-            values.update(zip(indices, line, strict=True))
-    scales = [arb(base[0]) ** -power for power in range(degree + 1)]
-    return {(degree - sum(index), *index): value * scales[degree - sum(index)] for index, value in values.items()}
-
-
-def value_at(coefficients: Mapping[Index, arb], direction: Direction) -> arb:
-    parts = [arb(part) for part in direction]
-    terms = (
-        math.prod((part**power for part, power in zip(parts, powers, strict=True) if power), start=coefficient)
-        for powers, coefficient in coefficients.items()
-    )
-    return sum(terms, arb(0))
-
-
-def _node(part: float, step: int) -> float:
-    return part * (1 + step * GRID_STEP)
-
-
-def _lines(base: Direction, degree: int) -> Iterator[tuple[list[arb], list[Index]]]:
-    """The grid's lines of two or more points, axis by axis."""
-    for axis, part in enumerate(base[1:] if degree else ()):
-        nodes = [arb(_node(part, step)) for step in range(degree + 1)]
-        for rest in triangle(len(base) - 2, degree - 1):
-            yield nodes, [(*rest[:axis], step, *rest[axis:]) for step in range(degree - sum(rest) + 1)]
-
-
-def _divide_differences(nodes: list[arb], line: list[arb]) -> None:
-    for level in range(1, len(line)):
-        width = nodes[level] - nodes[0]
-        line[level:] = [(right - left) / width for left, right in zip(line[level - 1 :], line[level:], strict=False)]
-
-
-def _expand_newton(nodes: list[arb], line: list[arb]) -> None:
-    for level in reversed(range(len(line) - 1)):
-        line[level:-1] = [low - nodes[level] * high for low, high in zip(line[level:], line[level + 1 :], strict=False)]
-
-
-# Taylor coefficients about the origin.
-#
-# The expression is expanded along rays. Where it is singular at the origin, the Taylor polynomial exists up to the
-# order to which all the rays inside its domain agree on one polynomial.
-
-
-Parts = list[dict[Index, arb]]
-"""Coefficients by power, for each total degree from 0 as far as they exist."""
-
-DEPTH = 1150
-"""A derivative is zero when it cannot be told from zero at 2^-(DEPTH + bits), far below float64's range."""
-
-MOST_SPREAD = 4096
-"""Zero is sought deeper by the spread of the magnitudes met, up to this many bits."""
-
-PILOT_ORDER = 8
-
-
-def taylor(
-    expr: Expression, names: Sequence[str], powers: Sequence[tuple[int, ...]], bits: int = 64
-) -> list[arb | None]:
-    """The coefficient of each power: right to `bits` bits, or exactly 0, or None from the order where none exists."""
-    order = max(map(sum, powers), default=0)
-    axes = [names.index(name) for name in expr.names]
-    parts = _parts(expr, order, bits)
-
-    def coefficient(power: tuple[int, ...]) -> arb | None:
-        if sum(power) >= len(parts):
-            return None
-        return parts[sum(power)].get(tuple(power[axis] for axis in axes), arb(0))
-
-    return [coefficient(power) for power in powers]
-
-
-def _parts(expr: Expression, order: int, bits: int) -> Parts:
-    # A series that ends early shows it at a low order, where retries are cheap.
-    if order > 8 * PILOT_ORDER and len(pilot := _parts(expr, PILOT_ORDER, bits)) <= PILOT_ORDER:
-        return pilot
-    parts, divided = _Search(expr, order, bits).run()
-    if not divided:
-        return parts
-    # y^2/x tends to 0 along every ray, yet is unbounded. Only a division that leaves a power series is believed.
-    further = order + 2
-    if len(parts) > order and math.comb(len(expr.names) + further, further) <= 500:
-        return parts if len(_Search(expr, further, bits).run()[0]) > further else []
-    return parts if len(parts) > order else []
 
 
 class _Search(Struct):
@@ -297,3 +218,80 @@ def _interpolated(rays: Rays, base: tuple[float, ...], first: list[arb]) -> Part
         interpolate(base, degree, {index: lines[index][degree] for index in triangle(len(base) - 1, degree)})
         for degree in range(min(map(len, lines.values())))
     ]
+
+
+# A homogeneous polynomial from its values in enough directions
+
+
+def interpolate(base: Direction, degree: int, values: dict[Index, arb]) -> dict[Index, arb]:
+    """Coefficients by power, from the values on `triangle(len(base) - 1, degree)`, which are overwritten.
+
+    The coefficient of t^k along x = d*t is the Taylor polynomial's part of degree k, evaluated at d. With d's first
+    component held fixed, that is a polynomial of total degree k in the others, and Newton interpolation on a
+    triangular grid recovers it one axis at a time.
+    """
+    lines = list(_lines(base, degree))
+    for convert in (_divide_differences, _expand_newton):
+        for nodes, indices in lines:
+            line = [values[index] for index in indices]
+            convert(nodes, line)
+            values.update(zip(indices, line, strict=True))
+    scales = [arb(base[0]) ** -power for power in range(degree + 1)]
+    return {(degree - sum(index), *index): value * scales[degree - sum(index)] for index, value in values.items()}
+
+
+def value_at(coefficients: Mapping[Index, arb], direction: Direction) -> arb:
+    parts = [arb(part) for part in direction]
+    terms = (
+        math.prod((part**power for part, power in zip(parts, powers, strict=True) if power), start=coefficient)
+        for powers, coefficient in coefficients.items()
+    )
+    return sum(terms, arb(0))
+
+
+def probes(count: int) -> Iterator[Direction]:
+    """Directions with no simple relation between components: on both sides of each axis plane and near each axis."""
+    base = [1 + round(1000 * math.sin(axis) % 1 * 2**20) / 2**20 for axis in range(count)]
+    found = [base]
+    for axis in range(count if count > 1 else 0):
+        found.append([-part if other == axis else part for other, part in enumerate(base)])
+        found.append([part if other == axis else part * 2.0**-30 for other, part in enumerate(base)])
+    for direction in found:
+        yield tuple(direction)
+        yield tuple(-part for part in direction)
+
+
+@lru_cache(maxsize=128)
+def triangle(count: int, degree: int) -> list[Index]:
+    """Every index with `count` entries that add up to at most `degree`."""
+    choices = combinations_with_replacement(range(count + 1), degree) if count else [()]
+    return [tuple(map(choice.count, range(count))) for choice in choices]
+
+
+def grid_direction(base: Direction, index: Index) -> Direction:
+    return (*base[:1], *(_node(part, step) for part, step in zip(base[1:], index, strict=True)))
+
+
+def _node(part: float, step: int) -> float:
+    return part * (1 + step * GRID_STEP)
+
+
+def _lines(base: Direction, degree: int) -> Iterator[tuple[list[arb], list[Index]]]:
+    """The grid's lines of two or more points, axis by axis."""
+    for axis, part in enumerate(base[1:] if degree else ()):
+        nodes = [arb(_node(part, step)) for step in range(degree + 1)]
+        for rest in triangle(len(base) - 2, degree - 1):
+            yield nodes, [(*rest[:axis], step, *rest[axis:]) for step in range(degree - sum(rest) + 1)]
+
+
+def _divide_differences(nodes: list[arb], line: list[arb]) -> None:
+    """Values to divided differences on even nodes: f[xᵢ..xᵢ₊ₖ] = (f[xᵢ₊₁..xᵢ₊ₖ] - f[xᵢ..xᵢ₊ₖ₋₁]) / (xₖ - x₀)."""
+    for level in range(1, len(line)):
+        width = nodes[level] - nodes[0]
+        line[level:] = [(right - left) / width for left, right in zip(line[level - 1 :], line[level:], strict=False)]
+
+
+def _expand_newton(nodes: list[arb], line: list[arb]) -> None:
+    """Newton's form a₀ + (x - x₀)(a₁ + (x - x₁)(…)) to powers of x, from the innermost bracket out."""
+    for level in reversed(range(len(line) - 1)):
+        line[level:-1] = [low - nodes[level] * high for low, high in zip(line[level:], line[level + 1 :], strict=False)]

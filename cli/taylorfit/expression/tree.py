@@ -1,4 +1,8 @@
-"""Expression trees, and their text, which parses back to the same function."""
+"""Expression trees, and their text, which parses back to the same function.
+
+`op` is "number" or "variable" (with a `value`), "pi", "e", "add" or "mul" (any number of `args`), "pow", or a
+function's name. a - b is a + (-1)*b and a/b is a * b^-1, so a long flat formula is a shallow tree.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +14,11 @@ from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-# Expression trees.
-#
-# `op` is "number" or "variable" (with a `value`), "pi", "e", "add" or "mul" (any number of `args`), "pow", or a
-# function's name. a - b is a + (-1)*b and a/b is a * b^-1, so a long flat formula is a shallow tree.
-
-
 LARGEST_FOLD = 8192
 """Rationals longer than this many bits are left as formulas, so that 9^9^9^9 costs nothing."""
+
+SUM, PRODUCT, POWER, ATOM = range(4)
+"""How tightly a piece of text binds."""
 
 _NODES: WeakValueDictionary[tuple[Any, ...], Expression] = WeakValueDictionary()
 _LOCK = Lock()
@@ -51,7 +52,10 @@ class Expression:
         return _unflatten, ([(node.op, [places[arg] for arg in node.args], node.value) for node in places],)
 
     def __str__(self) -> str:
-        return render(walk(self))
+        done: dict[Expression, _Text] = {}
+        for node in walk(self):
+            done[node] = _render(node, done)
+        return done[self].text
 
     def __repr__(self) -> str:
         return f"<Expression {self}>"
@@ -136,8 +140,10 @@ def power(base: Operand, exponent: Operand) -> Expression:
     value, count = rational(base), integer(exponent)
     if count == 1:
         return base
-    if value is not None and count is not None and (value or count >= 0) and _bits(value) * abs(count) <= LARGEST_FOLD:
-        return number(value**count)
+    if value is not None and count is not None:
+        is_defined = value != 0 or count >= 0
+        if is_defined and _bits(value) * abs(count) <= LARGEST_FOLD:
+            return number(value**count)
     return Expression("pow", (base, exponent))
 
 
@@ -206,7 +212,8 @@ def _gather(op: str, parts: list[Expression], join: Callable[[Any, Any], Any], i
     kept: list[Expression] = []
     for part in parts:
         if part.op == "number" and _bits(total) <= LARGEST_FOLD:
-            total, place = join(total, part.value), len(kept) if place is None else place
+            total = join(total, part.value)
+            place = len(kept) if place is None else place
         else:
             kept.append(part)
     if total != identity or not kept:
@@ -224,13 +231,10 @@ def _unflatten(rows: list[tuple[str, list[int], Any]]) -> Expression:
 _BUILDERS: dict[str, Callable[..., Expression]] = {"add": add, "mul": multiply, "pow": power}
 
 
-# An expression as text that parses back to the same function.
+# A tree as text
 
 
-SUM, PRODUCT, POWER, ATOM = range(4)
-
-
-class Text(NamedTuple):
+class _Text(NamedTuple):
     text: str
     binding: int
 
@@ -238,33 +242,25 @@ class Text(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def render(nodes: list[Expression]) -> str:
-    """The text of the last node, given every node after its arguments."""
-    done: dict[Expression, Text] = {}
-    for node in nodes:
-        done[node] = _render(node, done)
-    return done[nodes[-1]].text
-
-
-def _render(node: Expression, done: dict[Expression, Text]) -> Text:
+def _render(node: Expression, done: dict[Expression, _Text]) -> _Text:
     args = [done[arg] for arg in node.args]
     if node.op == "number":
         return _number(node.value)
     if node.op == "add":
         rest = (f" - {arg.text[1:]}" if arg.text[0] == "-" else f" + {arg.text}" for arg in args[1:])
-        return Text(args[0].text + "".join(rest), SUM)
+        return _Text(args[0].text + "".join(rest), SUM)
     if node.op == "mul" or _is_reciprocal(node):
         return _product(node.args if node.op == "mul" else (node,), done)
     if node.op == "pow":
-        return Text(f"{args[0].at_least(ATOM)}^{args[1].at_least(POWER)}", POWER)
-    return Text(f"{node.op}({', '.join(arg.text for arg in args)})" if args else node.value or node.op, ATOM)
+        return _Text(f"{args[0].at_least(ATOM)}^{args[1].at_least(POWER)}", POWER)
+    return _Text(f"{node.op}({', '.join(arg.text for arg in args)})" if args else node.value or node.op, ATOM)
 
 
 def _is_reciprocal(node: Expression) -> bool:
     return node.op == "pow" and node.args[1].value == -1
 
 
-def _product(factors: tuple[Expression, ...], done: dict[Expression, Text]) -> Text:
+def _product(factors: tuple[Expression, ...], done: dict[Expression, _Text]) -> _Text:
     scale, divisor = "1", ""
     if factors[0].op == "number":
         scale, slash, denominator = done[factors[0]].text.partition("/")
@@ -275,10 +271,10 @@ def _product(factors: tuple[Expression, ...], done: dict[Expression, Text]) -> T
     )
     if scale in ("1", "-1") and rest[0] == "*":
         scale, rest = scale[:-1], rest[1:]
-    return Text(scale + rest + divisor, PRODUCT)
+    return _Text(scale + rest + divisor, PRODUCT)
 
 
-def _number(value: Fraction) -> Text:
+def _number(value: Fraction) -> _Text:
     """A short exact decimal where there is one, else a fraction."""
     numerator, denominator = Decimal(value.numerator), Decimal(value.denominator)
     context = Context(prec=24)
@@ -287,4 +283,4 @@ def _number(value: Fraction) -> Text:
         text = format(decimal, "f" if -5 < decimal.adjusted() < 7 else "e").replace("+", "")
     else:
         text = f"{numerator}/{denominator}" if denominator > 1 else str(numerator)
-    return Text(text, PRODUCT if value < 0 or "/" in text else ATOM)
+    return _Text(text, PRODUCT if value < 0 or "/" in text else ATOM)
