@@ -124,6 +124,7 @@ def test_rows_with_a_missing_value_drop_out_of_the_matrix(load, monkeypatch, in_
         ("1,0,0\n0,1,NA\n0,0,1\n", "row 2, column 3 is nan"),
         ("1,0.5,0\n0.4,1,0\n0,0,1\n", "symmetric, but row 1, column 2 is 0.5 and row 2, column 1 is 0.4"),
         ("1,0.50100,0\n0.50000,1,0\n0,0,1\n", "symmetric"),
+        ("1,0e99999999999999999999,0\n0.5,1,0\n0,0,1\n", "symmetric"),
         ("1,2,0\n2,1,0\n0,0,1\n", "positive definite"),
         ("0.1,0.1,0\n0.1,0.1,0\n0,0,1\n", "positive definite"),
         ("1,0,0\n0,0,0\n0,0,1\n", "the variance in row 2"),

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def _read_text(path: Path, spec: DataSpec) -> tuple[Floats, LastPlace]:
     while lines and _is_header(split(lines[0][1], separator), len(lines) - 1):
         del lines[0]
     if not lines:
-        raise InputError("holds no matrix")
+        raise InputError("holds no matrix: it needs a line of plain numbers for each row")
     size = len(lines)
     _check_size(size)
     sample = [split(text, separator) for _, text in lines[:_SAMPLE_LINES]]
@@ -79,8 +78,9 @@ def _read_text(path: Path, spec: DataSpec) -> tuple[Floats, LastPlace]:
         matrix[row] = _numbers(cells, notation, line)
 
     def last_place(row: int, column: int) -> float:
-        exponent = Decimal(notation.read(entries(row)[column])).as_tuple().exponent
-        return float(f"1e{exponent}")
+        digits, _, exponent = notation.read(entries(row)[column]).lower().partition("e")
+        decimals = len(digits.partition(".")[2])
+        return float(f"1e{int(exponent or 0) - decimals}")
 
     return matrix, last_place
 
