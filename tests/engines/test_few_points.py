@@ -33,7 +33,7 @@ def least_norm(x, y, degree, gram=None):
 @every_engine
 @pytest.mark.parametrize("copies", [1, 5])
 @pytest.mark.parametrize(
-    ("low", "high", "n", "degree"), [(-1, 1.5, 6, 9), (0, 10, 5, 8), (-0.1, 0.2, 3, 7), (2, 3, 1, 3), (-1, 2, 8, 13)]
+    ("low", "high", "n", "degree"), [(-1, 1.5, 6, 9), (0, 10, 5, 8), (-0.1, 0.2, 3, 7), (2, 3, 1, 3), (-1, 1, 10, 20)]
 )
 def test_defaults_reach_the_ridge_optimum_and_the_least_norm(name, copies, low, high, n, degree):
     x = np.linspace(low, high, n)

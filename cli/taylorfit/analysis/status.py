@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from taylorfit.engines.algebra import Flags
 from taylorfit.engines.objectives import curve_of, smoothing_of
-from taylorfit.engines.problem import Pace, Problem, Runs, Solution
+from taylorfit.engines.problem import PaceForecast, Problem, Runs, Solution
 from taylorfit.engines.rules import rule_of
 from taylorfit.engines.settings import Optimizer
 from taylorfit.lstsq.qr import finite, weights_of
@@ -18,10 +18,49 @@ from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 
-# How far a fit is from its optimum, as one relative number.
-
-
+GOAL = 1e-6
+"""The relative distance from the optimum within which a run is `ok`."""
 ROUNDING = np.log(64 * EPSILON)
+"""The logarithm of the relative error that float64 leaves in a fit's values."""
+
+_OTHER_MINIMUM = "The loss has many minimisers, and this is another than the one the gaps are taken from."
+_TOLERANCE_MET = "The gradient had fallen by the tolerance; lower that, or leave it out."
+_NO_MINIMUM = "It came to rest, but at no minimum: the loss levels off or curves down there. Check the loss."
+
+
+class RunFacts(NamedTuple):
+    """What is known of one run. NaN is unknown."""
+
+    steps: float
+    rate: float
+    condition: float
+    decay: float
+    rate_limit: float
+
+
+def judge(
+    problem: Problem, optimizer: Optimizer, runs: Runs, solution: Solution, distance: Floats, optimum: Floats
+) -> tuple[list[str], list[str]]:
+    """Each run's status and message. `distance` is F − O and `optimum` is O, in powers, NaN where O is unknown."""
+    relative = np.broadcast_to(relative_distance(distance, optimum, problem.terms, problem.box), len(runs.dataset))
+    is_minimal = _is_other_minimum(problem, runs, solution, distance, optimum, relative)
+    optimizer = replace(optimizer, batch_size=optimizer.batch_for(problem.n))
+    facts = facts_of_runs(solution.columns, solution.pace) if solution.pace else None
+    automatic = runs.learning_rate is None
+    statuses, messages = [], []
+    for index, (ending, miss) in enumerate(zip(solution.endings, relative.tolist(), strict=True)):
+        has_arrived = miss <= GOAL or (math.isnan(miss) and ending == "converged")
+        if has_arrived and ending not in ("diverged", "failed"):
+            status, message = "ok", ""
+        elif is_minimal[index]:
+            status, message = "ok", _OTHER_MINIMUM
+        elif facts:
+            status, message = _judge_descent(problem, optimizer, solution, ending, miss, facts[index], automatic)
+        else:
+            status, message = _judge_stepless(optimizer, solution, ending, miss, solution.causes.get(index, ""))
+        statuses.append(status)
+        messages.append(message)
+    return statuses, messages
 
 
 def relative_distance(distance: Floats, optimum: Floats, terms: Terms, box: Box) -> Floats:
@@ -61,95 +100,13 @@ def _neighbours(sizes: Floats, terms: Terms) -> Floats:
     return largest[:, level_of_term]
 
 
-# The cause and the remedy of a descent that did not arrive, in words.
-
-
-GOAL = 1e-6
-"""The relative distance from the optimum within which a run is `ok`."""
-
-
-class Run(NamedTuple):
-    """What is known of one run. NaN is unknown."""
-
-    steps: float
-    rate: float
-    condition: float
-    decay: float
-    rate_limit: float
-
-
-def runs_of(columns: Mapping[str, Floats | str], pace: Pace) -> list[Run]:
-    arrays = [*(columns[name] for name in ("steps", "learning_rate", "condition")), *pace]
-    return list(map(Run, *(array.tolist() for array in arrays if not isinstance(array, str))))
-
-
-def divergence(optimizer: Optimizer, run: Run, automatic: bool) -> str:
-    if automatic:
-        return "The loss falls without end, so it has no minimum to find."
-    if run.rate > run.rate_limit:
-        return (
-            f"The learning rate {run.rate:.6g} is above the stable rate of {optimizer.name} here, {run.rate_limit:.6g},"
-            " so the error grows. Lower learning_rate, or leave it out."
-        )
-    where = "some mini-batches" if optimizer.batch_size else "the curvature on the way"
-    return f"The run blew up: the learning rate {run.rate:.6g} is too large for {where}. Lower it, or leave it out."
-
-
-def shortfall(distance: float, run: Run, goal: str = "the optimum") -> str:
-    steps = f"{run.steps:,.0f} step{'' if run.steps == 1 else 's'}"
-    if math.isnan(distance):
-        return f"Not converged after {steps}."
-    return f"After {steps} its relative distance from {goal} is {distance:.2g}."
-
-
-def oscillation(optimizer: Optimizer, run: Run) -> str:
-    if optimizer.batch_size:
-        return "Mini-batch noise keeps it from settling, so the rate must fall (schedule: cosine), or be left out."
-    limit = f" The stable rate of {optimizer.name} here is {run.rate_limit:.6g}." * (run.rate > 0.999 * run.rate_limit)
-    return f"It oscillates across the minimum, so the rate must fall: lower learning_rate, or leave it out.{limit}"
-
-
-def outlook(optimizer: Optimizer, run: Run, distance: float, automatic: bool) -> str:
-    """What more steps would do."""
-    if rule_of(optimizer).curved and math.isnan(run.condition) and not automatic:
-        return "The Hessian is not positive definite here, so its steps need not lead downhill."
-    if run.decay > 0 and GOAL < distance < math.inf:
-        more = max(math.ceil(min(math.log(distance / GOAL) / run.decay, 1e300)), 1)
-        rounded = f"{float(f'{more:.2g}'):,.0f}" if more < 1e9 else f"{more:.1e}"
-        cause = f" (condition number {run.condition:.2g})" if run.condition >= 10 else ""
-        return f"The Hessian's spectrum{cause} forecasts about {rounded} more."
-    if not optimizer.is_steady:
-        return f"The {optimizer.schedule} schedule slowed it before it arrived."
-    if rule_of(optimizer).adaptive and not automatic:
-        return f"At a constant rate {optimizer.name.capitalize()} creeps, or hovers about the optimum."
-    return "It needs more steps." if automatic else "It is still on its way: it needs more steps, or a higher rate."
-
-
-def quicker_fit(optimizer: Optimizer, run: Run, basis: str, automatic: bool) -> str:
-    if basis != "orthogonal" and (automatic or run.condition >= 10):
-        rule = rule_of(optimizer)
-        rules = "" if rule.inverts_hessian else ", or newton" if rule.curved else ", or cg"
-        return f"Quicker: basis: orthogonal{rules}{'' if automatic else ', with no learning_rate'}."
-    if automatic:
-        limits = [key for key in ("steps", "epochs", "batch_size") if getattr(optimizer, key)]
-        return f"Leave out {' and '.join(limits)}." if limits else "Quicker: newton, or a lower degree."
-    if run.rate < run.rate_limit / 4 and run.condition >= 1:
-        return f"Quicker: a learning_rate near {run.rate_limit / 2:.2g}, or none."
-    return "With no learning_rate and no count of steps, the engine picks ones that converge."
-
-
-# Each run's status: an engine says why it stopped, and the distance from the optimum says what that is worth.
-
-
-_OTHER_MINIMUM = "The loss has many minimisers, and this is another than the one the gaps are taken from."
-
-
-def judge(
-    problem: Problem, optimizer: Optimizer, runs: Runs, solution: Solution, distance: Floats, optimum: Floats
-) -> tuple[list[str], list[str]]:
-    """Each run's status and message. `distance` is F − O and `optimum` is O, in powers, NaN where O is unknown."""
-    relative = np.broadcast_to(relative_distance(distance, optimum, problem.terms, problem.box), len(runs.dataset))
+def _is_other_minimum(
+    problem: Problem, runs: Runs, solution: Solution, distance: Floats, optimum: Floats, relative: Floats
+) -> Flags:
+    """For each run, whether it has the least loss although it may be far from O."""
     is_minimal = np.zeros(len(relative), bool)
+    if solution.other_minimum:
+        return np.array(solution.other_minimum) & (np.array(solution.endings) == "converged")
     if smoothing_of(problem.loss):
         # A ridge term leaves only the constant free to move at no cost.
         is_penalised = problem.terms.table.any(axis=1) & (problem.ridge > 0)
@@ -159,78 +116,7 @@ def judge(
             for first in range(0, len(doubtful), 64):
                 some = doubtful[first : first + 64]
                 is_minimal[some] = _shares_least_loss(problem, runs.dataset, solution, distance, some)
-    optimizer = replace(optimizer, batch_size=optimizer.batch_for(problem.n))
-    facts = runs_of(solution.columns, solution.pace) if solution.pace else None
-    automatic = runs.learning_rate is None
-    statuses, messages = [], []
-    for index, (ending, miss) in enumerate(zip(solution.endings, relative.tolist(), strict=True)):
-        has_arrived = miss <= GOAL or (math.isnan(miss) and ending == "converged")
-        if has_arrived and ending not in ("diverged", "failed"):
-            status, message = "ok", ""
-        elif is_minimal[index] or (ending == "converged" and solution.other_minimum and solution.other_minimum[index]):
-            status, message = "ok", _OTHER_MINIMUM
-        elif facts:
-            status, message = _descent(problem, optimizer, solution, ending, miss, facts[index], automatic)
-        else:
-            status, message = _direct(optimizer, solution, ending, miss, solution.causes.get(index, ""))
-        statuses.append(status)
-        messages.append(message)
-    return statuses, messages
-
-
-def _descent(
-    problem: Problem, optimizer: Optimizer, solution: Solution, ending: str, miss: float, run: Run, automatic: bool
-) -> tuple[str, str]:
-    basis = str(solution.columns["basis"])
-    if ending == "diverged":
-        return "diverged", divergence(optimizer, run, automatic)
-    if ending == "failed" and problem.loss.name == "squared":
-        return "failed", f"The {basis} features overflow float64. Use basis: orthogonal."
-    if ending == "failed":
-        remedy = "Lower learning_rate." if run.steps and not automatic else "Check the loss, or rescale the residuals."
-        return "failed", f"The loss overflows or is undefined at the residuals that the run met. {remedy}"
-    if ending == "converged" and optimizer.tolerance is not None and optimizer.tolerance > 1e-14:
-        return (
-            "stopped",
-            f"{shortfall(miss, run)} The gradient had fallen by the tolerance; lower that, or leave it out.",
-        )
-    if ending == "stalled" and math.isnan(miss):
-        return (
-            "stopped",
-            "It came to rest, but at no minimum: the loss levels off or curves down there. Check the loss.",
-        )
-    if ending in ("converged", "stalled"):
-        return "imprecise", _imprecision(miss, basis)
-    if ending == "oscillating":
-        return "stopped", f"{shortfall(miss, run)} {oscillation(optimizer, run)}"
-    advice = outlook(optimizer, run, miss, automatic), quicker_fit(optimizer, run, basis, automatic)
-    return "stopped", " ".join((shortfall(miss, run), *advice))
-
-
-def _direct(optimizer: Optimizer, solution: Solution, ending: str, miss: float, cause: str) -> tuple[str, str]:
-    """For engines that report no steps of their own."""
-    basis, name = str(solution.columns.get("basis", "orthogonal")), optimizer.estimator
-    if ending == "failed":
-        return "failed", cause
-    if ending == "diverged":
-        return "diverged", f"{cause} Use basis: standardized, or a smaller step in options."
-    if ending == "converged" and solution.own_objective:
-        return "ok", f"{name or 'The estimator'} has a penalty or loss of its own; gap_solver is its effect."
-    if ending == "converged" and (name in (None, "LinearRegression", "Ridge")):
-        return "imprecise", _imprecision(miss, basis)
-    distance = (
-        "" if math.isnan(miss) or solution.own_objective else f" Its relative distance from the optimum is {miss:.2g}."
-    )
-    remedy = " Raise max_iter and lower tol in options, or use basis: standardized." if name else ""
-    return "stopped", f"{cause or f'{name or optimizer.name} stopped by its own test.'}{distance}{remedy}"
-
-
-def _imprecision(miss: float, basis: str) -> str:
-    remedy = "basis: orthogonal or closed_form" if basis != "orthogonal" else "closed_form, or a lower degree"
-    return (
-        f"It converged, but float64 cannot resolve these coefficients in the {basis} basis:"
-        f" their relative distance from the optimum is {miss:.2g}. Use {remedy}."
-    )
+    return is_minimal
 
 
 def _shares_least_loss(
@@ -255,3 +141,111 @@ def _shares_least_loss(
         totals += np.array(parts) @ weights_of(rows)
     rise, rounding, travel, bend, full_bend = totals
     return (rise <= rounding) & (travel > 1e3 * rounding) & (bend <= 1e-6 * full_bend)
+
+
+def facts_of_runs(columns: Mapping[str, Floats | str], pace: PaceForecast) -> list[RunFacts]:
+    arrays = [*(columns[name] for name in ("steps", "learning_rate", "condition")), *pace]
+    return list(map(RunFacts, *(array.tolist() for array in arrays if not isinstance(array, str))))
+
+
+def _judge_descent(
+    problem: Problem, optimizer: Optimizer, solution: Solution, ending: str, miss: float, run: RunFacts, automatic: bool
+) -> tuple[str, str]:
+    basis = str(solution.columns["basis"])
+    if ending == "diverged":
+        return "diverged", divergence(optimizer, run, automatic)
+    if ending == "failed" and problem.loss.name == "squared":
+        return "failed", f"The {basis} features overflow float64. Use basis: orthogonal."
+    if ending == "failed":
+        remedy = "Lower learning_rate." if run.steps and not automatic else "Check the loss, or rescale the residuals."
+        return "failed", f"The loss overflows or is undefined at the residuals that the run met. {remedy}"
+    if ending == "converged" and optimizer.tolerance is not None and optimizer.tolerance > 1e-14:
+        return "stopped", f"{shortfall(miss, run)} {_TOLERANCE_MET}"
+    if ending == "stalled" and math.isnan(miss):
+        return "stopped", _NO_MINIMUM
+    if ending in ("converged", "stalled"):
+        return "imprecise", _imprecision(miss, basis)
+    if ending == "oscillating":
+        return "stopped", f"{shortfall(miss, run)} {oscillation(optimizer, run)}"
+    advice = outlook(optimizer, run, miss, automatic), _quicker_fit(optimizer, run, basis, automatic)
+    return "stopped", " ".join((shortfall(miss, run), *advice))
+
+
+def _judge_stepless(optimizer: Optimizer, solution: Solution, ending: str, miss: float, cause: str) -> tuple[str, str]:
+    """For engines that report no steps of their own."""
+    basis, name = str(solution.columns.get("basis", "orthogonal")), optimizer.estimator
+    if ending == "failed":
+        return "failed", cause
+    if ending == "diverged":
+        return "diverged", f"{cause} Use basis: standardized, or a smaller step in options."
+    if ending == "converged" and solution.own_objective:
+        return "ok", f"{name or 'The estimator'} has a penalty or loss of its own; gap_solver is its effect."
+    if ending == "converged" and (name in (None, "LinearRegression", "Ridge")):
+        return "imprecise", _imprecision(miss, basis)
+    is_measured = not (math.isnan(miss) or solution.own_objective)
+    distance = f" Its relative distance from the optimum is {miss:.2g}." if is_measured else ""
+    remedy = " Raise max_iter and lower tol in options, or use basis: standardized." if name else ""
+    return "stopped", f"{cause or f'{name or optimizer.name} stopped by its own test.'}{distance}{remedy}"
+
+
+def divergence(optimizer: Optimizer, run: RunFacts, automatic: bool) -> str:
+    if automatic:
+        return "The loss falls without end, so it has no minimum to find."
+    if run.rate > run.rate_limit:
+        return (
+            f"The learning rate {run.rate:.6g} is above the stable rate of {optimizer.name} here, {run.rate_limit:.6g},"
+            " so the error grows. Lower learning_rate, or leave it out."
+        )
+    where = "some mini-batches" if optimizer.batch_size else "the curvature on the way"
+    return f"The run blew up: the learning rate {run.rate:.6g} is too large for {where}. Lower it, or leave it out."
+
+
+def shortfall(distance: float, run: RunFacts, goal: str = "the optimum") -> str:
+    steps = f"{run.steps:,.0f} step{'' if run.steps == 1 else 's'}"
+    if math.isnan(distance):
+        return f"Not converged after {steps}."
+    return f"After {steps} its relative distance from {goal} is {distance:.2g}."
+
+
+def oscillation(optimizer: Optimizer, run: RunFacts) -> str:
+    if optimizer.batch_size:
+        return "Mini-batch noise keeps it from settling, so the rate must fall (schedule: cosine), or be left out."
+    limit = f" The stable rate of {optimizer.name} here is {run.rate_limit:.6g}." * (run.rate > 0.999 * run.rate_limit)
+    return f"It oscillates across the minimum, so the rate must fall: lower learning_rate, or leave it out.{limit}"
+
+
+def outlook(optimizer: Optimizer, run: RunFacts, distance: float, automatic: bool) -> str:
+    """What more steps would do."""
+    if rule_of(optimizer).second_order and math.isnan(run.condition) and not automatic:
+        return "The Hessian is not positive definite here, so its steps need not lead downhill."
+    if run.decay > 0 and GOAL < distance < math.inf:
+        more = max(math.ceil(min(math.log(distance / GOAL) / run.decay, 1e300)), 1)
+        rounded = f"{float(f'{more:.2g}'):,.0f}" if more < 1e9 else f"{more:.1e}"
+        cause = f" (condition number {run.condition:.2g})" if run.condition >= 10 else ""
+        return f"The Hessian's spectrum{cause} forecasts about {rounded} more."
+    if not optimizer.is_steady:
+        return f"The {optimizer.schedule} schedule slowed it before it arrived."
+    if rule_of(optimizer).adaptive and not automatic:
+        return f"At a constant rate {optimizer.name.capitalize()} creeps, or hovers about the optimum."
+    return "It needs more steps." if automatic else "It is still on its way: it needs more steps, or a higher rate."
+
+
+def _quicker_fit(optimizer: Optimizer, run: RunFacts, basis: str, automatic: bool) -> str:
+    if basis != "orthogonal" and (automatic or run.condition >= 10):
+        rule = rule_of(optimizer)
+        rules = "" if rule.inverts_hessian else ", or newton" if rule.second_order else ", or cg"
+        return f"Quicker: basis: orthogonal{rules}{'' if automatic else ', with no learning_rate'}."
+    if automatic:
+        limits = [key for key in ("steps", "epochs", "batch_size") if getattr(optimizer, key)]
+        return f"Leave out {' and '.join(limits)}." if limits else "Quicker: newton, or a lower degree."
+    if run.rate < run.rate_limit / 4 and run.condition >= 1:
+        return f"Quicker: a learning_rate near {run.rate_limit / 2:.2g}, or none."
+    return "With no learning_rate and no count of steps, the engine picks ones that converge."
+
+
+def _imprecision(miss: float, basis: str) -> str:
+    remedy = "basis: orthogonal or closed_form" if basis != "orthogonal" else "closed_form, or a lower degree"
+    return (
+        f"It converged, but float64 cannot resolve these coefficients in the {basis} basis:"
+        f" their relative distance from the optimum is {miss:.2g}. Use {remedy}."
+    )

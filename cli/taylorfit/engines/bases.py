@@ -1,5 +1,7 @@
 """The features that an iterative engine weighs: monomial, standardized or orthogonal, from a problem's triangle."""
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec import Struct
 
@@ -54,7 +56,7 @@ class Basis(Struct, frozen=True):
         return norm(misfit) <= LEAST_LOSS_MISFIT * reduced.label_size[datasets]
 
     def _split(self) -> tuple[Floats, Floats]:
-        return split_directions(self.reduced.triangle @ self.features, self.reduced.rank)
+        return split_directions(self.reduced.triangle @ self.features, self.reduced.rank, np.nanmin)
 
 
 def choose_basis(name: str, problem: Problem, ideal: bool) -> Basis:
@@ -68,7 +70,7 @@ def choose_basis(name: str, problem: Problem, ideal: bool) -> Basis:
     if name == "standardized":
         return _standardized(reduced, powers)
     if reduced.has_many_minima and problem.norm:
-        return _orthogonal_in_norm(reduced, problem.norm(frame), powers, ideal)
+        return _orthogonal_in_norm(reduced, problem.norm, powers, ideal)
     triangle = reduced.stacked_triangle if ideal or reduced.has_few_points else reduced.triangle
     features = invert(triangle)
     return Basis(name, reduced, features, triangle, frame, features, triangle @ powers)
@@ -100,15 +102,26 @@ def _standardized(reduced: Reduced, powers: Floats) -> Basis:
     return Basis("standardized", reduced, features, inverse, Frame.monomial(frame.terms), to_powers, from_powers)
 
 
-def _orthogonal_in_norm(reduced: Reduced, measure: Floats, powers: Floats, ideal: bool) -> Basis:
-    """Orthonormal under ‖measure·c‖, so that the least θ is the fit of least norm.
+def _orthogonal_in_norm(reduced: Reduced, norm_in: Callable[[Frame], Floats], powers: Floats, ideal: bool) -> Basis:
+    """Orthonormal under the norm, so that the least θ is the fit of least norm.
 
-    `ideal` then rescales among the directions that the points see, which moves no exact fit's part outside them.
+    `ideal` then rescales among the directions that the points see, which leaves that fit the least.
     """
-    inverse = triangle_of(measure[None])
-    features = invert(inverse)
+    frame, monomial = reduced.frame, Frame.monomial(reduced.frame.terms)
+    inverse = triangle_of(norm_in(monomial)[None])
+    # A norm of the coefficients themselves keeps its digits only in their own frame.
+    is_plain = np.array_equal(inverse[0], np.diag(np.diag(inverse[0])))
+    identity = np.eye(frame.terms.count)
+    if is_plain:
+        frame, to_covering, from_covering, from_powers = monomial, powers, frame.matrix, identity
+    else:
+        inverse = triangle_of(norm_in(frame)[None])
+        to_covering, from_covering, from_powers = identity, identity, powers
+    to_frame = invert(inverse)
     if ideal:
-        factor, rotation = split_directions(reduced.triangle @ features, reduced.rank)
-        features = features @ rotation @ invert(factor.mT).mT
+        # The unseen directions get the smallest features, which do not magnify the rounding that strays into them.
+        factor, rotation = split_directions(reduced.triangle @ to_covering @ to_frame, reduced.rank, np.nanmax)
+        to_frame = to_frame @ rotation @ invert(factor.mT).mT
         inverse = factor @ rotation.mT @ inverse
-    return Basis("orthogonal", reduced, features, inverse, reduced.frame, features, inverse @ powers)
+    features = to_covering @ to_frame
+    return Basis("orthogonal", reduced, features, inverse @ from_covering, frame, to_frame, inverse @ from_powers)

@@ -18,11 +18,13 @@ from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
 from taylorfit.polynomial.batch import pick
 
 MOST_REFITS = 2000
+"""Reweighting gains a constant share a refit, and a small one where Huber's δ is narrow."""
 _RIDGE_KEYS = {"alpha", "solver", "tol", "max_iter", "random_state", "copy_X"}
 """The options of Ridge that leave its objective the config's."""
 _STOCHASTIC = ("SGDRegressor", "PassiveAggressiveRegressor")
 _UNCENTRED = ("HuberRegressor", "QuantileRegressor", "RANSACRegressor", "TheilSenRegressor", *_STOCHASTIC)
 """Their loss need not be squared, so their intercept does not follow from the means."""
+_NO_ESTIMATOR = "No estimator of scikit-learn minimises absolute loss with ridge. Use newton."
 
 
 class _Dataset(NamedTuple):
@@ -35,25 +37,11 @@ class _Dataset(NamedTuple):
     has_few_points: bool
 
 
-class _Fit(NamedTuple):
+class _EstimatorRun(NamedTuple):
     theta: Floats | float
     ending: str
     cause: str = ""
     steps: float = np.nan
-
-
-def check_estimator(estimator: str | None, options: Mapping[str, Any]) -> None:
-    if estimator is None and not options:
-        return
-    kind = _regressor(estimator or "LinearRegression")
-    known = list(inspect.signature(kind).parameters)
-    for option in options:
-        if option not in known:
-            raise SettingError("options", f"{kind.__name__} has no option {option!r}; {_hint(option, known)}")
-    try:
-        kind(**_plain(options))._validate_params()
-    except (TypeError, ValueError) as error:
-        raise SettingError("options", _first_sentence(error)) from None
 
 
 def fit_estimators(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:
@@ -91,12 +79,26 @@ def fit_estimators(problem: Problem, optimizer: Optimizer, runs: Runs) -> Soluti
     )
 
 
-def _quietly(problem: Problem, optimizer: Optimizer, dataset: _Dataset, is_default: bool) -> _Fit:
+def check_estimator(estimator: str | None, options: Mapping[str, Any]) -> None:
+    if estimator is None and not options:
+        return
+    kind = _regressor(estimator or "LinearRegression")
+    known = list(inspect.signature(kind).parameters)
+    for option in options:
+        if option not in known:
+            raise SettingError("options", f"{kind.__name__} has no option {option!r}; {_hint(option, known)}")
+    try:
+        kind(**_plain(options))._validate_params()
+    except (TypeError, ValueError) as error:
+        raise SettingError("options", _first_sentence(error)) from None
+
+
+def _quietly(problem: Problem, optimizer: Optimizer, dataset: _Dataset, is_default: bool) -> _EstimatorRun:
     """Fit, with scikit-learn's complaints turned into an ending."""
     from sklearn.exceptions import ConvergenceWarning
 
     if is_default and problem.loss.name == "absolute" and problem.ridge:
-        return _Fit(np.nan, "failed", "No estimator of scikit-learn minimises absolute loss with ridge. Use newton.")
+        return _EstimatorRun(np.nan, "failed", _NO_ESTIMATOR)
     name = optimizer.estimator or "scikit-learn"
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("always")
@@ -104,17 +106,18 @@ def _quietly(problem: Problem, optimizer: Optimizer, dataset: _Dataset, is_defau
             fit = _refitted(problem, dataset) if is_default else _named(problem, optimizer, dataset)
         except (ValueError, TypeError, ArithmeticError) as error:
             ending = "diverged" if "overflow occurred" in str(error) else "failed"
-            return _Fit(np.nan, ending, f"{name} gave up: {_first_sentence(error)}")
+            return _EstimatorRun(np.nan, ending, f"{name} gave up: {_first_sentence(error)}")
     misfit = norm(np.sqrt(dataset.weights) * (dataset.design @ fit.theta - dataset.labels))
     if not misfit <= 100 * np.abs(dataset.labels).max():
-        return _Fit(np.nan, "diverged", f"{name} returned a fit with an RMS residual of {misfit:.3g}.", fit.steps)
+        cause = f"{name} returned a fit with an RMS residual of {misfit:.3g}."
+        return _EstimatorRun(np.nan, "diverged", cause, fit.steps)
     for warning in caught:
         if issubclass(warning.category, ConvergenceWarning):
             return fit._replace(ending="out_of_steps", cause=f"{name} warned: {_first_sentence(warning.message)}")
     return fit
 
 
-def _refitted(problem: Problem, dataset: _Dataset) -> _Fit:
+def _refitted(problem: Problem, dataset: _Dataset) -> _EstimatorRun:
     """The config's own objective. Each refit is of the last one's residuals, which recovers the digits it lost.
 
     HuberRegressor fits a scale too, so Huber's loss is minimised by reweighting least squares.
@@ -139,11 +142,11 @@ def _refitted(problem: Problem, dataset: _Dataset) -> _Fit:
         change = scale * model.fit(rows[used], residuals[used] / scale, uneven).coef_
         theta = theta + change
         if refit and (loss.name != "huber" or np.abs(design @ change).max() <= 64 * EPSILON * np.abs(labels).max()):
-            return _Fit(theta, "converged")
-    return _Fit(theta, "out_of_steps", "Reweighted least squares is slow on this loss; use newton.")
+            return _EstimatorRun(theta, "converged")
+    return _EstimatorRun(theta, "out_of_steps", "Reweighted least squares is slow on this loss; use newton.")
 
 
-def _named(problem: Problem, optimizer: Optimizer, dataset: _Dataset) -> _Fit:
+def _named(problem: Problem, optimizer: Optimizer, dataset: _Dataset) -> _EstimatorRun:
     """The estimator as its user would call it: the constant is its intercept, and so escapes its penalty."""
     name, options = optimizer.estimator or "LinearRegression", _plain(dict(optimizer.options))
     design, labels, weights = dataset[:3]
@@ -167,7 +170,7 @@ def _named(problem: Problem, optimizer: Optimizer, dataset: _Dataset) -> _Fit:
     if is_projected:
         theta = np.append(label_mean - feature_means @ theta, theta)
     steps = getattr(model, "n_iter_", None)
-    return _Fit(theta, "converged", steps=np.nan if steps is None else float(np.max(steps)))
+    return _EstimatorRun(theta, "converged", steps=np.nan if steps is None else float(np.max(steps)))
 
 
 def _has_own_objective(problem: Problem, optimizer: Optimizer) -> bool:

@@ -1,4 +1,9 @@
-"""Mini-batches: shuffled passes over a sample, and millions of their steps at the speed of array arithmetic."""
+"""Mini-batches: shuffled passes over a sample, and millions of their steps at the speed of array arithmetic.
+
+A linear rule's step on squared loss is an affine map of its state. So a stretch of steps is cut into segments, which
+take their steps side by side, each from every vector of a basis of start states. That gives each segment's map, and
+chaining the maps gives the state after the stretch. Every step is taken, by the rule's own update.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +19,16 @@ from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.terms import Indices
 
-# Mini-batches: shuffled passes over a sample.
-
-
 GATHERED = 2**18
 """Numbers of the design that are copied out at a time."""
+SHORTEST_STRETCH = 128
+"""Fewer steps than this do not repay building the maps."""
+LONGEST_SEGMENT = 128
+"""This many steps share the cost of chaining a segment's map."""
+NUMBERS_IN_CACHE = 2**15
+"""The segments' states stay within 256 kB."""
+MOST_WORK = 4000
+"""Past this many products a step, a plain loop's overhead is the smaller cost."""
 
 
 class Batches:
@@ -65,50 +75,9 @@ class Batches:
                 yield MeanLoss(*parts, whole.curve, whole.penalty, whole.autodiff, whole.width, control)
 
 
-def _gather(stack: Floats, points: Indices) -> Floats:
-    """Each run's rows of the stack at its points, which are of shape (..., runs or 1, size)."""
-    return stack[np.arange(len(stack))[:, None], points]
-
-
-# Millions of mini-batch steps at the speed of array arithmetic.
-#
-# A linear rule's step on squared loss is an affine map of its state. So a stretch of steps is cut into segments, which
-# take their steps side by side, each from every vector of a basis of start states. That gives each segment's map, and
-# chaining the maps gives the state after the stretch. Every step is taken, by the rule's own update.
-
-
-SHORTEST_STRETCH = 128
-LONGEST_SEGMENT = 128
-NUMBERS_IN_CACHE = 2**15
-MOST_WORK = 4000
-"""Past this many products a step, a plain loop's overhead is the smaller cost."""
-
-
-class _Abreast(Struct):
-    """One batch for each of S segments. θ is (start states, p, S), and only the last start state feels the labels."""
-
-    design: Floats
-    """(size, p, S)."""
-    labels: Floats
-    weights: Floats
-    curvature: Floats | None
-    pull: Floats | None
-
-    def gradient(self, theta: Floats) -> Floats:
-        slopes = np.einsum("cps,bps->cbs", theta, self.design)
-        slopes[-1] -= self.labels
-        slopes *= self.weights
-        gradient = slopes * self.design if len(self.design) == 1 else np.einsum("cbs,bps->cps", slopes, self.design)
-        if self.curvature is not None:
-            gradient += self.curvature @ theta
-        if self.pull is not None:
-            gradient[-1] -= self.pull
-        return gradient
-
-
 def pays_off(rule: Rule, theta: Floats, batches: Batches) -> bool:
     runs, size = theta.shape
-    return rule.linear and runs * batches.size * size * (size * (rule.slots + 1) + 1) <= MOST_WORK
+    return rule.linear and runs * batches.size * size * (size * (rule.state_size + 1) + 1) <= MOST_WORK
 
 
 class Segments:
@@ -133,32 +102,63 @@ class Segments:
                 ordered = np.ascontiguousarray(points[run % len(points)].transpose(1, 2, 0))
                 vector[:] = _chained(self._maps(run, ordered, factors)) @ np.append(vector, 1)
             done += length * count
-        theta, *slots = np.split(vectors, len(state) + 1, axis=1)
-        return (theta, tuple(slots)), done
+        theta, *vectors_of_state = np.split(vectors, len(state) + 1, axis=1)
+        return (theta, tuple(vectors_of_state)), done
 
     def _maps(self, run: int, points: Indices, factors: Floats | float) -> Floats:
         """Each segment's map, of shape (S, state, state + 1), from points of shape (steps, size, S)."""
         rows, labels = self.rows[run % len(self.rows)], self.labels[run % len(self.labels)]
-        size, parts = rows.shape[1], self.rule.slots + 1
+        size, parts = rows.shape[1], self.rule.state_size + 1
         basis = np.repeat(np.eye(size * parts + 1, size * parts)[:, :, None], points.shape[2], axis=2)
-        theta, *slots = map(np.ascontiguousarray, np.split(basis, parts, axis=1))
-        state = tuple(slots)
+        theta, *vectors_of_state = map(np.ascontiguousarray, np.split(basis, parts, axis=1))
+        state = tuple(vectors_of_state)
         tuning = Tuning(self.tuning.rate[run, 0], np.ravel(self.tuning.momentum)[0])
         weights = self.whole.weights[0] if self.equal_weights else self.whole.weights[points]
         weights = np.broadcast_to(2 * weights * self.batches.shares(points, axis=1), points.shape)
         shared = self._shared_terms(run)
         for step, chosen in enumerate(points):
             design = np.ascontiguousarray(rows.take(chosen, axis=0).mT)
-            batch = cast(Objective, _Abreast(design, labels.take(chosen), weights[step], *shared))
+            batch = cast(Objective, _SegmentBatches(design, labels.take(chosen), weights[step], *shared))
             rate = tuning.rate * (factors if isinstance(factors, float) else factors[step])
             theta, state = self.rule.update(batch, theta, state, rate, tuning, 0)
         return np.concatenate([theta, *state], axis=1).T
 
     def _shared_terms(self, run: int) -> tuple[Floats | None, Floats | None]:
-        """The part of the gradient that is the same for every batch, as curvature·θ − pull."""
+        """The part of the gradient that is the same for every batch, as curvature·θ − offset."""
         penalty, control, rows = self.whole.penalty, self.whole.control, np.array([run])
-        pulls = ([pick(penalty.pull, rows)] if penalty else []) + ([-pick(control[1], rows)] if control else [])
-        return pick(penalty.curvature, rows)[0] if penalty else None, np.sum(pulls, axis=0).T if pulls else None
+        curvature = offset = None
+        if penalty:
+            curvature, offset = pick(penalty.curvature, rows)[0], pick(penalty.steepest_descent, rows).T
+        if control:
+            offset = (0.0 if offset is None else offset) - pick(control[1], rows).T
+        return curvature, offset
+
+
+def _gather(stack: Floats, points: Indices) -> Floats:
+    """Each run's rows of the stack at its points, which are of shape (..., runs or 1, size)."""
+    return stack[np.arange(len(stack))[:, None], points]
+
+
+class _SegmentBatches(Struct):
+    """One batch for each of S segments. θ is (start states, p, S), and only the last start state feels the labels."""
+
+    design: Floats
+    """(size, p, S)."""
+    labels: Floats
+    weights: Floats
+    curvature: Floats | None
+    offset: Floats | None
+
+    def gradient(self, theta: Floats) -> Floats:
+        slopes = np.einsum("cps,bps->cbs", theta, self.design)
+        slopes[-1] -= self.labels
+        slopes *= self.weights
+        gradient = slopes * self.design if len(self.design) == 1 else np.einsum("cbs,bps->cps", slopes, self.design)
+        if self.curvature is not None:
+            gradient += self.curvature @ theta
+        if self.offset is not None:
+            gradient[-1] -= self.offset
+        return gradient
 
 
 def _chained(maps: Floats) -> Floats:

@@ -1,4 +1,7 @@
-"""What a descent minimises: a fit's loss or a formula. Each serves R runs at once: `theta` is (R, p), a row a run."""
+"""What a descent minimises: a quadratic, a mean loss over points, or a formula, each with three derivatives.
+
+An objective serves R runs at once: `theta` is (R, p), a row a run.
+"""
 
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache, reduce
@@ -17,50 +20,71 @@ from taylorfit.polynomial.balls import Floats, times
 from taylorfit.polynomial.batch import pick
 from taylorfit.polynomial.terms import Indices
 
-# Logarithms of exponentials, rewritten so that float64 overflows only where the value itself does.
-
-
-@lru_cache(maxsize=64)
-def stabilised(expr: Expression) -> Expression:
-    """The same function, for `compile_floats`: log(cosh(r)) and log(1 + exp(r)) become finite for every r."""
-    done: dict[Expression, Expression] = {}
-    logarithms: dict[Expression, Expression] = {}
-    for node in walk(expr := spelled_out(expr)):
-        done[node] = Expression(node.op, tuple(done[arg] for arg in node.args), node.value)
-        if node.names and node.op in ("log", "log1p") and node.args[0] in logarithms:
-            inner = logarithms[node.args[0]]
-            done[node] = inner if node.op == "log" else call("softplus", inner)
-        if (logarithm := _logarithm(node, done, logarithms)) is not None:
-            logarithms[node] = logarithm
-    return done[expr]
-
-
-def _logarithm(
-    node: Expression, done: dict[Expression, Expression], logarithms: dict[Expression, Expression]
-) -> Expression | None:
-    """The logarithm of a node that is positive by its form, from those of its arguments."""
-    if not node.names:
-        return call("log", node) if nearest_float(node) > 0 else None
-    args = done[node].args
-    if node.op == "exp":
-        return args[0]
-    if node.op == "cosh":
-        return call("logcosh", args[0])
-    if node.op == "sigmoid":
-        return -call("softplus", -args[0])
-    if node.op == "pow" and node.args[0] in logarithms:
-        return args[1] * logarithms[node.args[0]]
-    if node.op not in ("add", "mul") or not all(arg in logarithms for arg in node.args):
-        return None
-    # A constant goes first, where nothing cancels against it.
-    parts = sorted((logarithms[arg] for arg in node.args), key=lambda part: bool(part.names))
-    return add(*parts) if node.op == "mul" else reduce(lambda a, b: a + call("softplus", b - a), parts)
-
-
-# A loss as a function of one residual: its derivatives, and a version with its corners rounded.
-
-
 RESIDUAL, WIDTH = variable("r"), variable("width")
+Compiled = Callable[..., list[Any]]
+
+
+class Objective(Protocol):
+    def value(self, theta: Floats) -> Floats: ...
+
+    def gradient(self, theta: Floats) -> Floats: ...
+
+    def hessian(self, theta: Floats) -> Floats:
+        """(R, p, p), or (1, p, p) where the runs share it."""
+
+    def third(self, theta: Floats, direction: Floats) -> Floats:
+        """∇³J[direction]: how the Hessian changes along the direction."""
+
+    def around(self, origin: Floats, axes: Floats | None = None) -> Self:
+        """The same function of φ, where θ = origin + axes·φ. Small steps then keep their digits."""
+
+    def take(self, runs: Indices) -> Self: ...
+
+
+class Quadratic(Struct, frozen=True, dict=True):
+    """‖factor·θ − target‖² + rest: a squared loss reduced to a few rows, so that a step's cost is free of n."""
+
+    factor: Floats
+    target: Floats
+    rest: Floats
+    autodiff: bool = False
+
+    @cached_property
+    def curvature(self) -> Floats:
+        return 2 * self.factor.mT @ self.factor
+
+    @cached_property
+    def steepest_descent(self) -> Floats:
+        """Minus the gradient at zero."""
+        return 2 * times(self.factor.mT, self.target)
+
+    def value(self, theta: Floats) -> Floats:
+        return ((times(self.factor, theta) - self.target) ** 2).sum(axis=-1) + self.rest
+
+    def gradient(self, theta: Floats) -> Floats:
+        if self.autodiff:
+            return _autograd_gradient(self.value, theta)
+        return times(self.curvature, theta) - self.steepest_descent
+
+    def hessian(self, theta: Floats) -> Floats:
+        return self.curvature
+
+    def third(self, theta: Floats, direction: Floats) -> Floats:
+        return np.zeros_like(self.curvature)
+
+    def around(self, origin: Floats, axes: Floats | None = None) -> Self:
+        factor = self.factor if axes is None else self.factor @ axes
+        return replace(self, factor=factor, target=self.target - times(self.factor, origin))
+
+    def take(self, runs: Indices) -> Self:
+        factor, target, rest = (pick(stack, runs) for stack in (self.factor, self.target, self.rest))
+        return replace(self, factor=factor, target=target, rest=rest)
+
+    def plus(self, other: "Quadratic") -> Self:
+        """The sum, where the other has as many runs."""
+        factor = np.concatenate([self.factor, other.factor], axis=1)
+        target = np.concatenate([self.target, other.target], axis=1)
+        return replace(self, factor=factor, target=target, rest=self.rest + other.rest)
 
 
 class LossCurve(Struct, frozen=True, dict=True):
@@ -97,146 +121,6 @@ class Smoothing(Struct, frozen=True):
     """At this width it is the true loss."""
 
 
-@lru_cache(maxsize=64)
-def curve_of(loss: Loss) -> LossCurve:
-    if loss.name == "huber":
-        return _huber(number(loss.delta))
-    if loss.expression:
-        return _differentiated(stabilised(loss.expression))
-    return _differentiated(call("abs", RESIDUAL) if loss.name == "absolute" else RESIDUAL**2)
-
-
-@lru_cache(maxsize=64)
-def smoothing_of(loss: Loss) -> Smoothing | None:
-    """None for a loss that needs none."""
-    if loss.name == "huber":
-        return Smoothing(_huber(WIDTH), loss.delta)
-    rounded = _rounded(curve_of(loss).value)
-    return Smoothing(_differentiated(rounded), 0.0) if WIDTH.value in rounded.names else None
-
-
-def _differentiated(value: Expression) -> LossCurve:
-    return LossCurve(value, derivative(value, "r"))
-
-
-def _huber(delta: Expression) -> LossCurve:
-    clipped = call("min", call("max", RESIDUAL, -delta), delta)
-    return LossCurve(clipped * (RESIDUAL - clipped / 2), clipped)
-
-
-@lru_cache(maxsize=256)
-def _compiled(curve: LossCurve, order: int, autodiff: bool) -> Callable[..., list[Any]]:
-    expr = curve.slope if order else curve.value
-    for _ in range(order - 1):
-        expr = derivative(expr, "r")
-    return compile_floats([expr], ("r", "width"), autodiff)
-
-
-def _rounded(expr: Expression) -> Expression:
-    """The expression with each |u| made √(u² + width²), also inside min, max, relu and roots that touch zero."""
-    done: dict[Expression, Expression] = {}
-    for node in walk(expr):
-        args = tuple(done[arg] for arg in node.args)
-        if node.names and node.op == "abs":
-            done[node] = _soft_abs(args[0])
-        elif node.names and node.op in ("min", "max", "relu"):
-            first, second = (*args, number(0))[:2]
-            done[node] = (first + second + (-1 if node.op == "min" else 1) * _soft_abs(first - second)) / 2
-        elif node.names and _is_root(node) and WIDTH.value not in args[0].names and _vanishes_at_zero(args[0]):
-            done[node] = Expression(node.op, (args[0] + WIDTH**2, *args[1:]))
-        else:
-            done[node] = Expression(node.op, args, node.value)
-    return done[expr]
-
-
-def _soft_abs(inner: Operand) -> Expression:
-    return call("sqrt", inner**2 + WIDTH**2)
-
-
-def _is_root(node: Expression) -> bool:
-    exponent = rational(node.args[1]) if node.op == "pow" else None
-    return node.op in ("sqrt", "cbrt") or (exponent is not None and exponent.denominator > 1)
-
-
-def _vanishes_at_zero(expr: Expression) -> bool:
-    with np.errstate(all="ignore"):
-        return bool(compile_floats([expr], ("r",))(0.0)[0] == 0)
-
-
-# What a descent minimises. Each objective serves R runs at once: `theta` is (R, p), a row a run.
-
-
-class Objective(Protocol):
-    def value(self, theta: Floats) -> Floats: ...
-
-    def gradient(self, theta: Floats) -> Floats: ...
-
-    def hessian(self, theta: Floats) -> Floats:
-        """(R, p, p), or (1, p, p) where the runs share it."""
-
-    def third(self, theta: Floats, direction: Floats) -> Floats:
-        """∇³J[direction]: how the Hessian changes along the direction."""
-
-    def around(self, origin: Floats, axes: Floats | None = None) -> Self:
-        """The same function of φ, where θ = origin + axes·φ. Small steps then keep their digits."""
-
-    def take(self, runs: Indices) -> Self: ...
-
-
-def autograd_gradient(value: Any, theta: Floats) -> Floats:
-    """Each run's gradient, from one reverse pass over the sum of their values."""
-    from autograd import make_vjp
-
-    pull_back, values = make_vjp(value)(theta)
-    return pull_back(np.ones(np.shape(values)))
-
-
-class Quadratic(Struct, frozen=True, dict=True):
-    """‖factor·θ − target‖² + rest: a squared loss reduced to a few rows, so that a step's cost is free of n."""
-
-    factor: Floats
-    target: Floats
-    rest: Floats
-    autodiff: bool = False
-
-    @cached_property
-    def curvature(self) -> Floats:
-        return 2 * self.factor.mT @ self.factor
-
-    @cached_property
-    def pull(self) -> Floats:
-        """Minus the gradient at zero."""
-        return 2 * times(self.factor.mT, self.target)
-
-    def value(self, theta: Floats) -> Floats:
-        return ((times(self.factor, theta) - self.target) ** 2).sum(axis=-1) + self.rest
-
-    def gradient(self, theta: Floats) -> Floats:
-        if self.autodiff:
-            return autograd_gradient(self.value, theta)
-        return times(self.curvature, theta) - self.pull
-
-    def hessian(self, theta: Floats) -> Floats:
-        return self.curvature
-
-    def third(self, theta: Floats, direction: Floats) -> Floats:
-        return np.zeros_like(self.curvature)
-
-    def around(self, origin: Floats, axes: Floats | None = None) -> Self:
-        factor = self.factor if axes is None else self.factor @ axes
-        return replace(self, factor=factor, target=self.target - times(self.factor, origin))
-
-    def take(self, runs: Indices) -> Self:
-        factor, target, rest = (pick(stack, runs) for stack in (self.factor, self.target, self.rest))
-        return replace(self, factor=factor, target=target, rest=rest)
-
-    def plus(self, other: "Quadratic") -> Self:
-        """The sum, where the other has as many runs."""
-        factor = np.concatenate([self.factor, other.factor], axis=1)
-        target = np.concatenate([self.target, other.target], axis=1)
-        return replace(self, factor=factor, target=target, rest=self.rest + other.rest)
-
-
 class MeanLoss(Struct):
     """Σ weight · loss(prediction − label) + penalty, over points held in memory."""
 
@@ -262,7 +146,7 @@ class MeanLoss(Struct):
 
     def gradient(self, theta: Floats) -> Floats:
         if self.autodiff:
-            gradient = autograd_gradient(self._traced_value, theta)
+            gradient = _autograd_gradient(self._traced_value, theta)
         else:
             gradient = times(self.design, self.weighted(theta, 1))
             if self.penalty:
@@ -314,12 +198,6 @@ class MeanLoss(Struct):
         return (self.design * weights[:, None, :]) @ self.design.mT
 
 
-# An objective written as an expression in its variables.
-
-
-Compiled = Callable[..., list[Any]]
-
-
 class Formula:
     """An expression's derivatives in the variables `names`, each compiled when it is first needed."""
 
@@ -365,14 +243,6 @@ class Formula:
         return expr
 
 
-def tabulate(function: Compiled, *blocks: Floats) -> Floats:
-    """The function's values, a row for each row of its arguments."""
-    arguments = np.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
-    if len(arguments) == 1:  # Scalars are several times quicker than arrays of one element.
-        return np.array([function(*arguments[0])])
-    return np.stack([np.broadcast_to(column, len(arguments)) for column in function(*arguments.T)], axis=1)
-
-
 class FreeObjective(Struct, frozen=True):
     """A formula's value at origin + axes·θ."""
 
@@ -386,7 +256,7 @@ class FreeObjective(Struct, frozen=True):
 
     def gradient(self, theta: Floats) -> Floats:
         if self.autodiff:
-            gradient = autograd_gradient(self._traced_value, self._point(theta))
+            gradient = _autograd_gradient(self._traced_value, self._point(theta))
         else:
             gradient = tabulate(self.formula.gradient, self._point(theta))
         return gradient if self.axes is None else times(self.axes.mT, gradient)
@@ -418,3 +288,122 @@ class FreeObjective(Struct, frozen=True):
         size = len(self.formula.names)
         matrices = entries.reshape(-1, size, size)
         return matrices if self.axes is None else self.axes.mT @ matrices @ self.axes
+
+
+@lru_cache(maxsize=64)
+def curve_of(loss: Loss) -> LossCurve:
+    if loss.name == "huber":
+        return _huber(number(loss.delta))
+    if loss.expression:
+        return _differentiated(stabilised(loss.expression))
+    return _differentiated(call("abs", RESIDUAL) if loss.name == "absolute" else RESIDUAL**2)
+
+
+@lru_cache(maxsize=64)
+def smoothing_of(loss: Loss) -> Smoothing | None:
+    """None for a loss that needs none."""
+    if loss.name == "huber":
+        return Smoothing(_huber(WIDTH), loss.delta)
+    rounded = _rounded(curve_of(loss).value)
+    return Smoothing(_differentiated(rounded), 0.0) if WIDTH.value in rounded.names else None
+
+
+@lru_cache(maxsize=64)
+def stabilised(expr: Expression) -> Expression:
+    """The same function, for `compile_floats`: log(cosh(r)) and log(1 + exp(r)) become finite for every r."""
+    done: dict[Expression, Expression] = {}
+    logarithms: dict[Expression, Expression] = {}
+    for node in walk(expr := spelled_out(expr)):
+        done[node] = Expression(node.op, tuple(done[arg] for arg in node.args), node.value)
+        if node.names and node.op in ("log", "log1p") and node.args[0] in logarithms:
+            inner = logarithms[node.args[0]]
+            done[node] = inner if node.op == "log" else call("softplus", inner)
+        if (logarithm := _logarithm(node, done, logarithms)) is not None:
+            logarithms[node] = logarithm
+    return done[expr]
+
+
+def tabulate(function: Compiled, *blocks: Floats) -> Floats:
+    """The function's values, a row for each row of its arguments."""
+    arguments = np.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
+    if len(arguments) == 1:  # Scalars are several times quicker than arrays of one element.
+        return np.array([function(*arguments[0])])
+    return np.stack([np.broadcast_to(column, len(arguments)) for column in function(*arguments.T)], axis=1)
+
+
+def _autograd_gradient(value: Any, theta: Floats) -> Floats:
+    """Each run's gradient, from one reverse pass over the sum of their values."""
+    from autograd import make_vjp
+
+    reverse_pass, values = make_vjp(value)(theta)
+    return reverse_pass(np.ones(np.shape(values)))
+
+
+def _logarithm(
+    node: Expression, done: dict[Expression, Expression], logarithms: dict[Expression, Expression]
+) -> Expression | None:
+    """The logarithm of a node that is positive by its form, from those of its arguments."""
+    if not node.names:
+        return call("log", node) if nearest_float(node) > 0 else None
+    args = done[node].args
+    if node.op == "exp":
+        return args[0]
+    if node.op == "cosh":
+        return call("logcosh", args[0])
+    if node.op == "sigmoid":
+        return -call("softplus", -args[0])
+    if node.op == "pow" and node.args[0] in logarithms:
+        return args[1] * logarithms[node.args[0]]
+    if node.op not in ("add", "mul") or not all(arg in logarithms for arg in node.args):
+        return None
+    # A constant goes first, where nothing cancels against it.
+    parts = sorted((logarithms[arg] for arg in node.args), key=lambda part: bool(part.names))
+    return add(*parts) if node.op == "mul" else reduce(lambda a, b: a + call("softplus", b - a), parts)
+
+
+def _differentiated(value: Expression) -> LossCurve:
+    return LossCurve(value, derivative(value, "r"))
+
+
+def _huber(delta: Expression) -> LossCurve:
+    clipped = call("min", call("max", RESIDUAL, -delta), delta)
+    return LossCurve(clipped * (RESIDUAL - clipped / 2), clipped)
+
+
+@lru_cache(maxsize=256)
+def _compiled(curve: LossCurve, order: int, autodiff: bool) -> Compiled:
+    expr = curve.slope if order else curve.value
+    for _ in range(order - 1):
+        expr = derivative(expr, "r")
+    return compile_floats([expr], ("r", "width"), autodiff)
+
+
+def _rounded(expr: Expression) -> Expression:
+    """The expression with each |u| made √(u² + width²), also inside min, max, relu and roots that touch zero."""
+    done: dict[Expression, Expression] = {}
+    for node in walk(expr):
+        args = tuple(done[arg] for arg in node.args)
+        if node.names and node.op == "abs":
+            done[node] = _soft_abs(args[0])
+        elif node.names and node.op in ("min", "max", "relu"):
+            first, second = (*args, number(0))[:2]
+            done[node] = (first + second + (-1 if node.op == "min" else 1) * _soft_abs(first - second)) / 2
+        elif node.names and _is_root(node) and WIDTH.value not in args[0].names and _vanishes_at_zero(args[0]):
+            done[node] = Expression(node.op, (args[0] + WIDTH**2, *args[1:]))
+        else:
+            done[node] = Expression(node.op, args, node.value)
+    return done[expr]
+
+
+def _soft_abs(inner: Operand) -> Expression:
+    return call("sqrt", inner**2 + WIDTH**2)
+
+
+def _is_root(node: Expression) -> bool:
+    exponent = rational(node.args[1]) if node.op == "pow" else None
+    return node.op in ("sqrt", "cbrt") or (exponent is not None and exponent.denominator > 1)
+
+
+def _vanishes_at_zero(expr: Expression) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(compile_floats([expr], ("r",))(0.0)[0] == 0)

@@ -73,7 +73,7 @@ class Solution(Struct, frozen=True, kw_only=True):
     columns: dict[str, Floats | str] = field(default_factory=dict)
     """What ran, as columns of the `fits` table: `basis`, `steps`, `learning_rate`, `condition`, `stable_rate`."""
     history: "History | None" = None
-    pace: "Pace | None" = None
+    pace: "PaceForecast | None" = None
     causes: dict[int, str] = field(default_factory=dict)
     """By run: what the engine itself has to say about the ending."""
     own_objective: bool = False
@@ -82,7 +82,7 @@ class Solution(Struct, frozen=True, kw_only=True):
     """With too few points: whether each run reached the least loss, by a way that need not lead to the least norm."""
 
 
-class Pace(NamedTuple):
+class PaceForecast(NamedTuple):
     """What the Hessian's spectrum says about each run of a descent. NaN where it says nothing."""
 
     decay: Floats

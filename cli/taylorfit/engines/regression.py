@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from taylorfit.data.measure import Draw, Stream, generators
 from taylorfit.engines.bases import choose_basis, gather
-from taylorfit.engines.descent import Finish, descend
+from taylorfit.engines.descent import DescentReport, descend
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.minibatch import Batches
 from taylorfit.engines.objectives import MeanLoss, Quadratic, curve_of, smoothing_of
-from taylorfit.engines.problem import History, Pace, Problem, Runs, Solution
+from taylorfit.engines.problem import History, PaceForecast, Problem, Runs, Solution
 from taylorfit.engines.rules import rule_of
 from taylorfit.engines.settings import Optimizer, steps_need_points
 from taylorfit.errors import SettingError
@@ -59,7 +59,7 @@ class Regression:
             penalty = Quadratic(reduced.penalty @ features, zeros, np.zeros(1)) if zeros.size else None
             self.objective = MeanLoss(features.mT @ design, labels, weights, curve_of(problem.loss), penalty, autodiff)
         # Whatever divides by the curvature, or is tuned to it, needs some in every direction.
-        is_tethered = reduced.has_many_minima and (automatic or rule_of(optimizer).curved)
+        is_tethered = reduced.has_many_minima and (automatic or rule_of(optimizer).second_order)
         self.tether = self.basis.tether() if is_tethered else None
 
     def groups(self, count: int) -> list[slice]:
@@ -93,20 +93,20 @@ class Regression:
         is_free = self.automatic and optimizer.init == "zeros" and task.asked_steps(optimizer) is None
         return self._warmed(task, datasets) if is_free and problem.loss.name == "expression" else task
 
-    def solution(self, task: DescentTask, finish: Finish, datasets: Indices) -> Solution:
+    def solution(self, task: DescentTask, report: DescentReport, datasets: Indices) -> Solution:
         basis = self.basis
         to_frame = pick(basis.to_frame, datasets)
-        coefficients = times(to_frame, finish.theta)
-        coefficients[np.isin(finish.endings, ("diverged", "failed"))] = np.nan
+        coefficients = times(to_frame, report.iterates.theta)
+        coefficients[np.isin(report.endings, ("diverged", "failed"))] = np.nan
         start = times(to_frame, task.start) @ basis.frame.matrix.T
         return Solution(
             frame=basis.frame,
             coefficients=coefficients,
-            endings=finish.endings,
-            columns={"basis": basis.name, **finish.columns},
-            history=History(np.array(finish.outcome.marks), np.array(finish.outcome.losses), start),
-            pace=finish.pace,
-            other_minimum=basis.has_least_loss(finish.theta, datasets).tolist() if self._may_stray() else [],
+            endings=report.endings,
+            columns={"basis": basis.name, **report.columns},
+            history=History(np.array(report.iterates.marks), np.array(report.iterates.losses), start),
+            pace=report.pace,
+            other_minimum=basis.has_least_loss(report.iterates.theta, datasets).tolist() if self._may_stray() else [],
         )
 
     def _may_stray(self) -> bool:
@@ -152,6 +152,6 @@ def _joined(parts: list[Solution]) -> Solution:
         coefficients=np.concatenate([part.coefficients for part in parts]),
         endings=[ending for part in parts for ending in part.endings],
         columns=columns,
-        pace=Pace(*np.concatenate([part.pace for part in parts if part.pace], axis=1)),
+        pace=PaceForecast(*np.concatenate([part.pace for part in parts if part.pace], axis=1)),
         other_minimum=[flag for part in parts for flag in part.other_minimum],
     )

@@ -1,4 +1,7 @@
-"""The update rules, and the settings that each needs near a point. α is the learning rate, t the step from 1."""
+"""The update rules, and the settings that each needs near a point, worked out from the Hessian there.
+
+An update takes θ and its state to the next ones. α is the learning rate, μ the momentum, and t the step from 1.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +15,13 @@ from taylorfit.engines.settings import Optimizer
 from taylorfit.lstsq.qr import finite
 from taylorfit.polynomial.balls import Floats, norm, times
 
-# The update rules. Each takes θ and its state to the next ones; α is the learning rate, t the step from 1.
-
+MOMENTUM = 0.9
+"""The usual μ of textbooks and libraries."""
+ADAM_MEMORY = 0.999
+"""Kingma and Ba's β₂."""
 
 State = tuple[Floats, ...]
 Next = tuple[Floats, State]
-
-MOMENTUM = 0.9
-ADAM_MEMORY = 0.999
 
 
 class Tuning(NamedTuple):
@@ -39,7 +41,7 @@ class Rule(NamedTuple):
     """An update, and how it behaves on a parabola of curvature λ, where only the gain a = αλ and μ matter."""
 
     update: Update
-    slots: int = 0
+    state_size: int = 0
     """How many vectors its state holds. They start at zero."""
     gain_limit: Callable[[Any], Any] = lambda mu: 2.0
     """Above this gain the error grows."""
@@ -47,14 +49,14 @@ class Rule(NamedTuple):
     """B, such that a step multiplies the error by 1 − u for the roots of u² − Bu + a."""
     linear: bool = False
     """Whether a step on a quadratic is an affine map of θ and the state."""
-    curved: bool = False
+    second_order: bool = False
     """Whether it divides by the curvature, so that its gain is α itself."""
     adaptive: bool = False
     """Whether it divides by the size of past gradients, so that its rate bounds its steps."""
 
     @property
     def inverts_hessian(self) -> bool:
-        return self.curved and not self.slots
+        return self.second_order and not self.state_size
 
     def decay(self, gain: Floats, mu: Floats | float) -> Floats:
         """−log of the factor by which a step shrinks the error, accurate however close that is to 1."""
@@ -78,7 +80,7 @@ def gd(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: 
     return theta - rate * objective.gradient(theta), state
 
 
-@_rule(slots=1, linear=True, gain_limit=lambda mu: 2 + 2 * mu, damping=lambda gain, mu: 1 - mu + gain)
+@_rule(state_size=1, linear=True, gain_limit=lambda mu: 2 + 2 * mu, damping=lambda gain, mu: 1 - mu + gain)
 def momentum(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Polyak's heavy ball: v ← μv + ∇J(θ), θ ← θ − αv."""
     velocity = tuning.momentum * state[0] + objective.gradient(theta)
@@ -86,7 +88,7 @@ def momentum(objective: Objective, theta: Floats, state: State, rate: Floats, tu
 
 
 @_rule(
-    slots=1,
+    state_size=1,
     linear=True,
     gain_limit=lambda mu: (2 + 2 * mu) / (1 + 2 * mu),
     damping=lambda gain, mu: 1 - mu + gain * (1 + mu),
@@ -98,7 +100,7 @@ def nesterov(objective: Objective, theta: Floats, state: State, rate: Floats, tu
     return theta - rate * velocity, (velocity,)
 
 
-@_rule(slots=2, adaptive=True, gain_limit=lambda mu: np.nan, damping=lambda gain, mu: np.nan * gain)
+@_rule(state_size=2, adaptive=True, gain_limit=lambda mu: np.nan, damping=lambda gain, mu: np.nan * gain)
 def adam(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Kingma and Ba: θ ← θ − α·m̂/(√v̂ + ε), with m̂ and v̂ the unbiased running means of ∇J and its square."""
     gradient = objective.gradient(theta)
@@ -108,7 +110,7 @@ def adam(objective: Objective, theta: Floats, state: State, rate: Floats, tuning
     return theta - rate * (mean / (1 - tuning.momentum**t) / spread), (mean, square)
 
 
-@_rule(slots=2, curved=True)
+@_rule(state_size=2, second_order=True)
 def cg(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Polak and Ribière: p ← βp − g with β = max(0, g·(g − g′)/g′·g′), then θ ← θ − α·(g·p)/(pᵀHp)·p."""
     direction, previous = state
@@ -119,13 +121,13 @@ def cg(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: 
     return theta - rate * _ratio(np.vecdot(gradient, direction), np.abs(bend)) * direction, (direction, gradient)
 
 
-@_rule(curved=True)
+@_rule(second_order=True)
 def newton(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """θ ← θ − αH⁻¹∇J."""
     return theta - rate * solve_symmetric(_hessian(objective, theta, tuning), objective.gradient(theta)), state
 
 
-@_rule(curved=True)
+@_rule(second_order=True)
 def halley(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """θ ← θ + αd, where (H + ½∇³J[s])·d = −∇J and s is Newton's step."""
     gradient, hessian = objective.gradient(theta), _hessian(objective, theta, tuning)
@@ -143,9 +145,6 @@ def _hessian(objective: Objective, theta: Floats, tuning: Tuning) -> Floats:
 def _ratio(top: Floats, bottom: Floats) -> Floats:
     """A column of quotients, 0 where the run has nothing left to divide."""
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom != 0)[:, None]
-
-
-# The settings that a rule needs near a point, worked out from the Hessian there.
 
 
 class Parabola(NamedTuple):
@@ -178,28 +177,28 @@ class Parabola(NamedTuple):
         return Parabola(times(self.whitening.mT, self.gradient), 2 * identity, identity)
 
 
-def batch_penalty(local: MeanLoss, model: Parabola, size: int) -> Floats:
+def batch_sharpness(local: MeanLoss, model: Parabola, size: int) -> Floats:
     """How much more sharply than the whole sample a mini-batch of this size may curve."""
     origin = np.zeros_like(model.gradient)
     sharpest = (np.abs(local.weighted(origin, 2)) * (local.design**2).sum(axis=1)).max(axis=1) * len(local.weights)
     return 1 + finite(sharpest / extreme_eigenvalues(model.curvature)[1]) / size
 
 
-def tune(rule: Rule, model: Parabola, chosen_mu: float | None, caution: Floats | None) -> tuple[Tuning, Floats]:
+def tune(rule: Rule, model: Parabola, chosen_mu: float | None, rate_divisor: Floats | None) -> tuple[Tuning, Floats]:
     """Settings that are stable on the model, and the decay of its slowest error in each step.
 
-    `caution` divides the rate, and is None for full batches.
+    `rate_divisor` divides the rate, and is None for full batches.
     """
     low, high = extreme_eigenvalues(model.curvature)
     flatness = np.clip(low / high, 1e-30, 1)
-    gain = np.ones_like(high) if caution is None else 1 / caution
-    if rule.curved:
-        decay = 2 * np.arctanh(np.sqrt(flatness)) if rule.slots else np.inf * gain
-        return Tuning(gain[:, None], curvature=model.curvature), decay if caution is None else gain * flatness / 2
-    mu = _momentum(rule, flatness, chosen_mu, caution is None)
-    if caution is not None:
+    gain = np.ones_like(high) if rate_divisor is None else 1 / rate_divisor
+    if rule.second_order:
+        decay = 2 * np.arctanh(np.sqrt(flatness)) if rule.state_size else np.inf * gain
+        return Tuning(gain[:, None], curvature=model.curvature), decay if rate_divisor is None else gain * flatness / 2
+    mu = _tuned_momentum(rule, flatness, chosen_mu, rate_divisor is None)
+    if rate_divisor is not None:
         gain = gain * (1 - mu)
-    elif not rule.slots:
+    elif not rule.state_size:
         gain = np.minimum(2 / (1 + flatness), 1.9)
     if not rule.adaptive:
         decay = np.minimum(rule.decay(gain * flatness, mu), rule.decay(gain, mu))
@@ -210,10 +209,10 @@ def tune(rule: Rule, model: Parabola, chosen_mu: float | None, caution: Floats |
     return tuning, momentum.decay(gain * flatness * (1 - mu), mu)
 
 
-def _momentum(rule: Rule, flatness: Floats, chosen: float | None, full_batch: bool) -> Floats:
+def _tuned_momentum(rule: Rule, flatness: Floats, chosen: float | None, full_batch: bool) -> Floats:
     if chosen is not None:
         return np.full_like(flatness, chosen)
-    if not rule.slots:
+    if not rule.state_size:
         return np.zeros_like(flatness)
     if rule.adaptive or not full_batch:
         return np.full_like(flatness, 0.5)

@@ -98,18 +98,18 @@ def reduce_rows(
     return Reduced(frame, triangle, times(triangle, guess) + correction, rest, penalty[None], rank)
 
 
-def split_directions(factor: Floats, rank: Indices) -> tuple[Floats, Floats]:
+def split_directions(factor: Floats, rank: Indices, choose: Callable[..., Floats]) -> tuple[Floats, Floats]:
     """(L, Q) with factor = L·Qᵀ in the first `rank` rows, for a square factor whose other rows are zero.
 
-    Q is orthogonal, and its columns from `rank` on are the directions that no point sees. There the triangle L gets its
-    least pivot, which makes it invertible and leaves its extreme singular values as they are.
+    Q is orthogonal, and its columns from `rank` on are the directions that no point sees. There the triangle L gets the
+    pivot that `choose` picks, such as `np.nanmin`. That makes it invertible and keeps its extreme singular values.
     """
     # Householder's method keeps the digits of a graded matrix if its largest rows come first.
     order = np.argsort(-norm(factor.mT), axis=1)[:, :, None]
     rotation, upper = np.linalg.qr(np.take_along_axis(finite(factor.mT), order, axis=1))
     is_free = np.arange(factor.shape[1]) >= rank[:, None]
-    least = np.where(is_free, np.inf, np.abs(_pivots(upper))).min(axis=1, keepdims=True)
-    lower = upper.mT + np.where(is_free, least, 0.0)[:, None] * np.eye(factor.shape[1])
+    pivot = choose(np.where(is_free, np.nan, np.abs(_pivots(upper))), axis=1, keepdims=True)
+    lower = upper.mT + np.where(is_free, pivot, 0.0)[:, None] * np.eye(factor.shape[1])
     return lower, np.take_along_axis(rotation, np.argsort(order, axis=1), axis=1)
 
 
