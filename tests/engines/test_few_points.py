@@ -12,6 +12,7 @@ from taylorfit.engines.settings import BASES, DESCENT_RULES
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Frame
+from taylorfit.polynomial.terms import Terms
 
 every_engine = pytest.mark.parametrize("name", [*DESCENT_RULES, "sklearn"])
 X = np.linspace(-1, 1.5, 4)
@@ -105,3 +106,10 @@ def test_closed_form_hands_each_run_its_datasets_optimum():
     runs = Runs(np.array([1, 0, 1]), None)
     solution = run_engine(replace(problem, least_squares=best), optimizer_of("closed_form"), runs)
     assert_allclose(solution.exact.coefficients().value, rows[[1, 0, 1]])
+
+
+def test_ransac_adds_no_intercept_to_terms_without_a_constant():
+    x = np.linspace(0, 1, 33)
+    problem, options = problem_of(x, np.exp(x), Terms(1, (1, 3))), (("residual_threshold", 1e9),)
+    fitted, _ = fit(problem, "sklearn", estimator="RANSACRegressor", options=options)
+    assert_allclose(fitted, least_squares(x, np.exp(x), (1, 3)), rtol=1e-10)

@@ -162,6 +162,8 @@ def _named(problem: Problem, optimizer: Optimizer, dataset: _Dataset) -> _Estima
         design, labels = design[:, 1:] - np.outer(constant, feature_means), labels - constant * label_mean
     seed = int(generator(dataset.draw, Stream.SHUFFLE).integers(2**32))
     defaults = {"random_state": seed, **({"alpha": problem.ridge} if name == "Ridge" and problem.ridge else {})}
+    # RANSAC leaves the intercept to the estimator inside it.
+    defaults["estimator"] = _model("LinearRegression", {"fit_intercept": bool(is_split)})
     model = _model(name, {**options, "fit_intercept": bool(is_split)}, defaults)
     weighting = {"sample_weight": weights / weights.mean()} if np.ptp(weights) else {}
     model.fit(design[:, 1:] if is_split else design, labels, **weighting)
