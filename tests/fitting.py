@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 
 from taylorfit.analysis.status import judge
-from taylorfit.data.measure import Draw
+from taylorfit.data.streams import Draw
 from taylorfit.engines.problem import DesignRows, Problem, Runs, run_engine
 from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.expression.parser import parse

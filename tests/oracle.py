@@ -6,7 +6,8 @@ import mpmath as mp
 import numpy as np
 
 from taylorfit.config.load import load_experiment
-from taylorfit.data.measure import Draw, DrawnSample
+from taylorfit.data.samples import DrawnSample
+from taylorfit.data.streams import Draw
 
 NAMES = {
     **{
@@ -49,8 +50,8 @@ def function(text, names=("x",)):
 def drawn(config, repeat=0):
     """The cell, its offsets of shape (variables, n), and its unit noise."""
     cell = load_experiment(config).cells[0]
-    points, noise, _ = DrawnSample(cell.source, [Draw(cell.seed, repeat)], True).whole()
-    return cell, points[:, 0], noise[0]
+    blocks = list(DrawnSample(cell.source, [Draw(cell.seed, repeat)], True).blocks())
+    return cell, np.hstack([own.points[:, 0] for own in blocks]), np.hstack([own.given["noise"][0] for own in blocks])
 
 
 def solve(columns, labels, weights=None, penalty=None):
@@ -64,6 +65,11 @@ def solve(columns, labels, weights=None, penalty=None):
         gram[i, i] += penalty[i] if penalty else 0
     inverse = invert(gram)
     return [list(inverse * mp.matrix([mp.fdot(column, y) for column in weighted])) for y in labels], inverse
+
+
+def ridge_covariance(penalised, plain):
+    """At unit noise, from the inverse Gram matrices with the penalty and without."""
+    return penalised * invert(plain) * penalised
 
 
 def invert(gram):
@@ -82,18 +88,18 @@ def fit(config, repeat=0):
         [mp.fprod(x**k for x, k in zip(point, powers, strict=True)) for point in points] for powers in cell.terms.powers
     ]
     (sample, noisy), inverse = solve(columns, [exact, labels])
-    best = noisy
+    best, covariance = noisy, inverse
     if cell.ridge:
-        best = solve(
-            columns, [labels], penalty=[mp.mpf(repr(cell.ridge)) * any(powers) for powers in cell.terms.powers]
-        )[0][0]
+        penalty = [mp.mpf(repr(cell.ridge)) * any(powers) for powers in cell.terms.powers]
+        (best,), penalised = solve(columns, [labels], penalty=penalty)
+        covariance = ridge_covariance(penalised, inverse)
     residuals = [y - mp.fdot(best, row) for y, row in zip(labels, zip(*columns, strict=True), strict=True)]
     square = mp.fdot(residuals, residuals)
     return {
         "sample": sample,
         "labels": noisy,
         "optimum": best,
-        "std_error": [cell.noise * mp.sqrt(inverse[i, i]) for i in range(len(columns))],
+        "std_error": [cell.noise * mp.sqrt(covariance[i, i]) for i in range(len(columns))],
         "train_rms": mp.sqrt(square / len(points)),
         # What the residual could move each coefficient by, against which a zero's digits are counted.
         "zero_scale": [mp.sqrt(square * inverse[i, i]) for i in range(len(columns))],

@@ -69,8 +69,8 @@ class Points:
         self.powers = np.array([[u**k for u in offsets] for k in range(4)])
         self.exact, penalty = np.array(list(map(target, offsets))), [0, RIDGE, RIDGE, RIDGE]
         plain, inverse = oracle.solve(self.powers, [self.exact, labels], self.weights)
-        (optimum,), _ = oracle.solve(self.powers, [labels], self.weights, penalty)
-        self.spread = np.array([mp.sqrt(inverse[k, k]) for k in range(4)])
+        (optimum,), penalised = oracle.solve(self.powers, [labels], self.weights, penalty)
+        self.spread = np.array([mp.sqrt(oracle.ridge_covariance(penalised, inverse)[k, k]) for k in range(4)])
         self.hessian = 2 * ((self.powers * self.weights) @ self.powers.T + np.diag(penalty)) / self.weights.sum()
         fitted = optimum = np.array(optimum)
         if optimizer == GD:
@@ -93,7 +93,18 @@ def drawn(config, repeat=0):
     return Points(list(map(mp.mpf, offsets.tolist())), labels, config["optimizer"])
 
 
-def chain_columns(*chain):
+def chebyshev(polynomial, ends):
+    """By discrete orthogonality at four Chebyshev nodes."""
+    angles = [mp.pi * (k + 0.5) / 4 for k in range(4)]
+    values = [value(polynomial, (ends[0] + ends[1] + (ends[1] - ends[0]) * mp.cos(angle)) / 2) for angle in angles]
+    return [mp.fdot(values, [mp.cos(k * angle) for angle in angles]) / (2 if k else 4) for k in range(4)]
+
+
+def range_columns(ends=ENDS):
+    return {"low": CENTER + ends[0], "high": CENTER + ends[1]}
+
+
+def chain_columns(*chain, ends=ENDS):
     """From L, S, D, O and F."""
     first, fitted = taylor(), chain[-1]
     return dict(zip(STEPS, np.diff([first, *chain], axis=0), strict=True)) | {
@@ -104,6 +115,7 @@ def chain_columns(*chain):
         "gap": fitted - first,
         "relative_gap": (fitted - first) / abs(first),
         "derivative": fitted * [1, 1, 2, 6],
+        "chebyshev": chebyshev(fitted, ends),
     }
 
 
@@ -127,7 +139,7 @@ def test_a_noisy_sample(optimizer):
     config = MODEL | {"sampling": WINDOW | {"n": 25}, "noise": 0.125, "optimizer": optimizer}
     result, points = taylorfit.run(config), drawn(config)
     coefficients = chain_columns(limit(), *points.chain) | {"std_error": 0.125 * points.spread}
-    fits = {
+    fits = range_columns() | {
         "degree": 3,
         "n": 25,
         "train_rms": points.distance(points.fitted, points.labels),
@@ -151,7 +163,7 @@ def test_infinitely_many_points():
     check(result.coefficients, coefficients)
     check_digits(result.coefficients, coefficients)
     errors = {"true_rms": true_rms(best), "taylor_rms": true_rms(taylor()), "max_error": max_error(best, *ENDS)}
-    check(result.fits, errors | {"degree": 3, "train_rms": mp.hypot(errors["true_rms"], 0.125)})
+    check(result.fits, errors | range_columns() | {"degree": 3, "train_rms": mp.hypot(errors["true_rms"], 0.125)})
 
 
 @pytest.mark.parametrize("optimizer", ["closed_form", GD], ids=["closed_form", "gd"])
@@ -166,7 +178,7 @@ def test_repeats(optimizer):
         "q025": np.quantile(fitted, 0.025, axis=0),
         "q975": np.quantile(fitted, 0.975, axis=0),
     }
-    fits = {
+    fits = range_columns() | {
         "degree": 3,
         "n": 25,
         "train_rms": rms([points.distance(points.fitted, points.labels) for points in samples]),
@@ -204,8 +216,9 @@ def test_a_data_file(tmp_path, weighted, optimizer):
     points = Points(x - CENTER, y, optimizer, sigma if weighted else None)
     train, per_freedom = points.distance(points.fitted, y), mp.sqrt(mp.mpf(n) / (n - 4))
     scale = 1 if weighted else points.distance(points.chain[1], y) * per_freedom
-    coefficients = chain_columns(points.chain[0], *points.chain) | {"std_error": points.spread * scale}
-    fits = {
+    ends = min(points.offsets), max(points.offsets)
+    coefficients = chain_columns(points.chain[0], *points.chain, ends=ends) | {"std_error": points.spread * scale}
+    fits = range_columns(ends) | {
         "degree": 3,
         "n": n,
         "train_rms": train,

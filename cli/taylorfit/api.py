@@ -13,7 +13,6 @@ from taylorfit.config.load import Overrides, Source, load_descent, load_experime
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, run_experiment
 from taylorfit.study.series import series_result
-from taylorfit.study.stored import with_settings
 
 Place = str | os.PathLike[str]
 Config = Mapping[str, Any] | Place
@@ -33,11 +32,11 @@ def run(
     experiment = load_experiment(*_source(config, overrides))
     options = RunOptions(jobs=jobs, scheduler=scheduler, fail_fast=fail_fast, keep_repeats=keep_repeats)
     if out is None:
-        return with_settings(run_experiment(experiment, options), experiment)
+        return run_experiment(experiment, options)
     from taylorfit.store.journal import resuming
 
     with resuming(experiment, options, Path(out)) as journal:
-        return _stored(with_settings(run_experiment(experiment, options, journal), experiment), out)
+        return _stored(run_experiment(experiment, options, journal), out)
 
 
 def series(expression: str, order: int, center: str | float | Mapping[str, str | float] = 0) -> Result:
@@ -50,7 +49,7 @@ def descent(config: Config, *, overrides: Mapping[str, Any] | None = None, out: 
     from taylorfit.study.descent import run_descent
 
     loaded = load_descent(*_source(config, overrides))
-    return _stored(with_settings(run_descent(loaded), loaded), out)
+    return _stored(run_descent(loaded), out)
 
 
 def advise(

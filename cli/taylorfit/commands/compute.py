@@ -15,7 +15,6 @@ from taylorfit.store.journal import resuming
 from taylorfit.store.saving import extra_files, require_writable, save_result, write_depfile
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, run_experiment
-from taylorfit.study.stored import with_settings
 
 
 @click.command("run")
@@ -79,7 +78,7 @@ def run_command(
 def _compute(experiment: Experiment, settings: RunOptions, out: Path, journals: ExitStack) -> Result:
     journal = journals.enter_context(resuming(experiment, settings, out))
     with progress_bar(experiment.name) as progress:
-        return with_settings(run_experiment(experiment, settings, journal, progress), experiment)
+        return run_experiment(experiment, settings, journal, progress)
 
 
 @click.command("descent")
@@ -108,7 +107,7 @@ def descent_command(
     loaded = load_descent(options.config_source(config, overrides), overrides)
     require_writable(out)
     with progress_bar(loaded.name) as progress:
-        result = with_settings(run_descent(loaded, progress), loaded)
+        result = run_descent(loaded, progress)
     stored = [save_result(result, out, extra_files(result, plot))]
     if depfile:
         write_depfile(depfile, [config or "-"], stored)

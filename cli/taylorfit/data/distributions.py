@@ -89,6 +89,14 @@ class Distribution(Struct, frozen=True, dict=True):
         tail = (1 - CENTRAL_SHARE) / 2
         return self.quantile(tail), self.quantile(1 - tail)
 
+    @property
+    def written_range(self) -> tuple[float, float]:
+        """`central_range` in the user's coordinates."""
+        if self.is_bounded:
+            return self.written["low"], self.written["high"]
+        low, high = self.central_range
+        return constant_float(self.center) + low, constant_float(self.center) + high
+
     def density(self, x: Balls) -> Balls | int:
         """The density up to a constant factor, without the factors of `end_powers`."""
         return 1

@@ -1,128 +1,241 @@
-"""Random streams that depend on the seed, the repeat and their purpose alone."""
+"""What a polynomial is fitted to: points, labels and weights, whether drawn, read from a table or laid by quadrature.
+
+A measure offers up to three channels to fit: the `target`'s values, a table's `labels`, and unit `noise`. Least squares
+is linear in them, so each is solved once, and a dataset is the labels or else target + level · noise.
+"""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from enum import IntEnum
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from flint import arb
-from msgspec.structs import replace
 
-from taylorfit.data.dataset import DataSet
-from taylorfit.data.distributions import Grid, Place, Plan, Uniform
-from taylorfit.expression.precise import constant_ball, constant_float
-from taylorfit.expression.tree import Expression
+from taylorfit.data.distributions import Distribution
+from taylorfit.data.streams import Draw
+from taylorfit.data.weights import Correlation, Weight
+from taylorfit.expression.target import Target
 from taylorfit.polynomial.balls import Balls, Floats, balls
 from taylorfit.polynomial.frames import Box
-from taylorfit.polynomial.terms import Indices
-
-# The golden-ratio jump of numpy's `jumped`, which keeps any two positions far apart in the period.
-_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835
-
-
-class Draw(NamedTuple):
-    """Names one sample."""
-
-    seed: int
-    repeat: int
-
-
-class Stream(IntEnum):
-    NOISE = 0
-    INIT = 1
-    SHUFFLE = 2
-    POINTS = 3
-    """The first variable's; variable k has POINTS + k."""
-
-
-def generators(draws: Sequence[Draw], stream: int, block: int = 0) -> Iterator["np.random.Generator"]:
-    """Each draw's generator in turn. It is one object moved about, so use it before asking for the next."""
-    bits = np.random.PCG64DXSM(0)
-    shared = np.random.Generator(bits)
-    for seed, repeat in draws:
-        bits.state = _origin(seed, stream)
-        bits.advance(((repeat << 32) + block) * _JUMP % 2**128)
-        yield shared
-
-
-def generator(draw: Draw, stream: int, block: int = 0) -> "np.random.Generator":
-    return next(generators([draw], stream, block))
-
-
-@lru_cache(maxsize=4096)
-def _origin(seed: int, stream: int) -> Any:
-    return np.random.PCG64DXSM(np.random.SeedSequence(seed, spawn_key=(int(stream),))).state
-
-
-# What all samples have in common: they are blocks of weighted points.
-
+from taylorfit.polynomial.terms import Indices, Terms
 
 BLOCK = 2**16
 """Points in a block. Each block has its own stretch of the random streams, so changing this moves the points."""
+_CACHED_NUMBERS = 100_000
+"""A pass works on pieces of about this many numbers, which fit the processor's cache."""
+_LEAST_POINTS = 1000
+"""In such a piece, so that numpy's overhead stays small."""
+_MOST_ROW_NUMBERS = 500_000
+"""In one block of an engine's rows."""
+
+Parts = tuple[Floats, ...]
+
+progress: ContextVar[Callable[[float], None]] = ContextVar("progress", default=lambda share: None)
+"""Told how much of a long pass is done."""
+
+
+@contextmanager
+def reporting(listener: Callable[[float], None]) -> Iterator[None]:
+    token = progress.set(listener)
+    try:
+        yield
+    finally:
+        progress.reset(token)
+
+
+class Datasets(NamedTuple):
+    """The label sets that are fitted on a measure: a draw of its points each, and the noise level there."""
+
+    draw: Indices
+    noise: Floats
+
+    def take(self, rows: Indices) -> "Datasets":
+        return Datasets(self.draw[rows], self.noise[rows])
 
 
 class Block(NamedTuple):
-    """m points of each of K samples."""
+    """m points of each of K draws. An axis of length 1 is shared by all of them."""
 
     points: Floats
-    """(variables, K, m) offsets from the center, or (variables, 1, m) where the samples share them."""
-    labels: Floats | None
-    """(K, m): what is fitted besides the target. That is unit noise, or a file's labels."""
-    weights: Floats | None
-    """(m,), with mean 1 over the whole sample."""
+    """(variables, K or 1, m): offsets from the center."""
+    given: dict[str, Floats]
+    """(K or 1, m) for the channels `labels` and `noise`, where the measure has them."""
+    weights: Floats | None = None
+    """(m,): 1/σ², with mean 1 over the whole sample. They multiply each point's loss."""
+    scale: Floats | None = None
+    """(K or 1, m): multiplies each residual."""
+    correlation: Correlation | None = None
 
     def part(self, draws: slice | Indices, columns: slice = slice(None)) -> "Block":
-        points = self.points if self.points.shape[1] == 1 else self.points[:, draws]
+        def cut(values: Floats) -> Floats:
+            return (values if values.shape[-2] == 1 else values[..., draws, :])[..., columns]
+
         return Block(
-            points[..., columns],
-            None if self.labels is None else self.labels[draws if len(self.labels) > 1 else slice(None), columns],
+            cut(self.points),
+            {name: cut(values) for name, values in self.given.items()},
             None if self.weights is None else self.weights[columns],
+            None if self.scale is None else cut(self.scale),
+            self.correlation,
         )
+
+    def whiten(self, values: Floats) -> Floats:
+        """Values of shape (..., K or 1, m) as the loss sees them: scaled, and with their errors made independent."""
+        values = values if self.scale is None else values * self.scale
+        return values if self.correlation is None else self.correlation.whiten(values)
 
 
 class ExactPoints(NamedTuple):
-    """One whole sample in balls."""
+    """One whole draw in balls."""
 
     points: list[Balls]
-    labels: Balls | None
-    weights: Balls | None
+    given: dict[str, Balls]
+    weights: Balls | None = None
+    """As a block's `weights` times the square of its `scale`."""
+    scale: Balls | None = None
 
 
-class Sample(ABC):
-    """K samples of n points each."""
+class Measure:
+    """The `target`, and any labels, are without the model's fixed part."""
 
+    target: Target | None
+    weight: Weight | None
     draws: tuple[Draw, ...]
+    n: int | None
+    extent: Box
+    """Where a fit applies: the points' range, or the central 99.9% of an unbounded distribution."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The first variable's `extent` in the user's coordinates."""
+        raise NotImplementedError
+
+    @property
+    def population(self) -> "Measure":
+        """The measure that more and more points tend to."""
+        return self
+
+    def scaled_ridge(self, ridge: float) -> float:
+        """A ridge that is meant beside weights of 1/σ², for this measure's weights of mean 1."""
+        return ridge
+
+
+class Population(Measure):
+    """A distribution itself, which least squares lays quadrature rules on."""
+
+    def __init__(
+        self,
+        distributions: tuple[Distribution, ...],
+        target: Target,
+        weight: Weight | None = None,
+        draws: Sequence[Draw] = (),
+    ) -> None:
+        self.distributions, self.weight, self.draws, self.n = distributions, weight, tuple(draws), None
+        self.target: Target = target
+        self.extent = tuple(distribution.central_range for distribution in distributions)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.distributions[0].written_range
+
+
+class Sample(Measure):
+    """K draws of n points each, handed out in blocks."""
+
     n: int
-    is_measured = False
     is_random = False
     is_constant = True
     """Whether every draw has the same points and labels."""
+    is_decimal = False
+    """Whether the points and labels are exact decimals, which the blocks hold rounded."""
+    is_plain = True
+    """Whether the blocks have no scale and no correlation, and hold the labels as they were given."""
+    correlation: Correlation | None = None
     typical_sigma = 1.0
     """The σ of a point whose weight is 1."""
+    label_size = 0.0
+    """The RMS of the `labels` channel."""
+    label_error = 0.0
+    """What taking the fixed part out of a label can have cost it."""
+    chosen_axes: Sequence[int] = ()
+    """The variables whose values were chosen and not drawn, and so may be meant to lie exactly on a pole."""
 
-    @abstractmethod
-    def block(self, index: int) -> Block: ...
+    def block(self, index: int) -> Block:
+        raise NotImplementedError
 
-    @abstractmethod
-    def only(self, draws: Indices) -> "Sample": ...
-
-    @abstractmethod
     def pilot(self, size: int) -> Block:
         """At most `size` points of the first draw, spread over all of it."""
+        raise NotImplementedError
+
+    def only(self, draws: Indices) -> "Sample":
+        return self
+
+    def noise_levels(self, datasets: Datasets, estimated: Floats) -> Floats:
+        """The σ of a point of weight 1 in each dataset. `estimated` is what the residuals suggest."""
+        return datasets.noise
+
+    @property
+    def has_noise_apart(self) -> bool:
+        """Whether the labels' errors are known apart from `scale`, which then does not even them out."""
+        return False
+
+    @property
+    def input_rounding(self) -> Floats | float:
+        """For each variable, the size that the points' own rounding is relative to."""
+        return 0.0
+
+    @property
+    def averaged_share(self) -> float:
+        """What is left in a fit of roundings that differ from point to point.
+
+        Independent ones would leave 1/√n. The fourth root has room for the regular roundings of a grid.
+        """
+        return min(1.0, 4 * self.n**-0.25)
 
     @property
     def block_count(self) -> int:
-        return -(-self.n // BLOCK)
-
-    def scaled_ridge(self, ridge: float) -> float:
-        """A ridge that is meant beside weights of 1/σ², for this sample's weights of mean 1."""
-        return ridge * self.typical_sigma * self.typical_sigma
+        return 1 if self.correlation else -(-self.n // BLOCK)
 
     def blocks(self) -> Iterator[Block]:
         return map(self.block, range(self.block_count))
+
+    def target_values(self, points: Floats) -> tuple[Floats, Floats]:
+        """With their error bounds. A weight may magnify the smallest of them, so all are then made sharp."""
+        assert self.target is not None
+        return self.target.at_sample(points, sharp=self.weight is not None)
+
+    def labelled(self, datasets: Datasets, width: int = 1) -> Iterator[tuple[Block, Floats]]:
+        """Blocks that leave room for `width` numbers a point, with each dataset's points and its (K, m) labels."""
+        size = self.n if self.correlation else max(_MOST_ROW_NUMBERS // (width * len(datasets.draw)), 256)
+        for whole in self.blocks():
+            for first in range(0, whole.points.shape[-1], size):
+                block = whole.part(slice(None), slice(first, first + size)).part(datasets.draw)
+                labels = block.given["labels"] if "labels" in block.given else self.target_values(block.points)[0]
+                if "noise" in block.given:
+                    labels = labels + datasets.noise[:, None] * block.given["noise"]
+                yield block, np.broadcast_to(labels, (len(datasets.draw), labels.shape[1]))
+
+    def mean_of(self, gather: Callable[[Block, slice], Parts], width: int) -> Parts:
+        """The means of the sums that `gather` takes over a block, each an array that leads with the block's K or 1.
+
+        `gather` is also told which draws the block holds. `width` is how many numbers it holds for each point.
+        """
+        points = self.n if self.correlation else max(_CACHED_NUMBERS // width, _LEAST_POINTS)
+
+        def over_block(index: int) -> Parts:
+            block = self.block(index)
+            progress.get()(index / self.block_count)
+            count, size = block.points.shape[1:]
+            step = max(points // size, 1)
+            groups = [slice(None)] if count == 1 else [slice(first, first + step) for first in range(0, count, step)]
+            length = math.ceil(size / math.ceil(size / points))
+            columns = [slice(first, first + length) for first in range(0, size, length)]
+            rows = [_add([gather(block.part(draws, part), draws) for part in columns]) for draws in groups]
+            return rows[0] if len(rows) == 1 else tuple(map(np.concatenate, zip(*rows, strict=True)))
+
+        return tuple(total / self.n for total in compensated_sum(map(over_block, range(self.block_count))))
 
     @cached_property
     def extremes(self) -> tuple[Floats, Floats]:
@@ -132,23 +245,26 @@ class Sample(ABC):
 
     @property
     def box(self) -> Box:
+        """Holds all the points."""
         low, high = self.extremes
         return tuple(zip(low.min(axis=1).tolist(), high.max(axis=1).tolist(), strict=True))
 
     def by_range(self, degree: int) -> list[tuple[Indices, Box]]:
-        """The samples in groups that one frame of this degree serves, each with its box."""
+        """The draws in groups that one frame of this degree serves, each with its box."""
         return [(np.arange(len(self.draws)), self.box)]
 
-    def whole(self) -> Block:
-        """Every block, joined."""
-        points, *others = zip(*self.blocks(), strict=True)
-        labels, weights = (None if parts[0] is None else np.concatenate(parts, axis=-1) for parts in others)
-        return Block(np.concatenate(points, axis=-1), labels, weights)
-
     def exact(self) -> ExactPoints:
-        """The first sample, at the working precision."""
-        points, labels, _ = self.whole()
-        return ExactPoints([balls(x[0]) for x in points], None if labels is None else balls(labels[0]), None)
+        """The first draw, at the working precision."""
+        exact = self._exact_unscaled()
+        if self.weight is None:
+            return exact
+        return scaled_exactly(exact, self.weight.factor.balls_at_sample(exact.points))
+
+    def _exact_unscaled(self) -> ExactPoints:
+        blocks = list(self.blocks())
+        points = np.concatenate([block.points[:, 0] for block in blocks], axis=-1)
+        given = {name: np.concatenate([block.given[name][0] for block in blocks]) for name in blocks[0].given}
+        return ExactPoints([balls(x) for x in points], {name: balls(values) for name, values in given.items()})
 
     def distinct(self, enough: int) -> Indices:
         """Each sample's number of distinct points, counted no further than `enough`."""
@@ -163,175 +279,39 @@ class Sample(ABC):
             counts[row] = len(seen)
         return counts
 
-
-# Samples drawn from a plan, block by block.
-
-
-_LEAST_GROUP = 400
-"""Each group of draws has a fixed cost, so at a modest degree they share wider frames until groups are this large."""
-
-_MOST_KEPT = 2**22
-"""A sample of more numbers than this is drawn again on each pass, so that memory is flat in n."""
-
-
-class DrawnSample(Sample):
-    def __init__(self, plan: Plan, draws: Sequence[Draw], is_noisy: bool) -> None:
-        assert plan.n is not None
-        self.plan, self.draws, self.n, self.is_noisy = plan, tuple(draws), plan.n, is_noisy
-        self.is_random = not plan.is_fixed
-        self.is_constant = plan.is_fixed and not is_noisy
-        self._kept: dict[int, Block] = {}
-        self._orders: dict[tuple[Draw, int], Indices] = {}
-
-    def block(self, index: int) -> Block:
-        if index in self._kept:
-            return self._kept[index]
-        block = self._draw(index)
-        if self.n * len(self.draws) * len(self.plan.distributions) <= _MOST_KEPT:
-            self._kept[index] = block
-        return block
-
-    def only(self, draws: Indices) -> "DrawnSample":
-        if len(draws) == len(self.draws):
-            return self
-        subset = DrawnSample(self.plan, [self.draws[row] for row in draws], self.is_noisy)
-        subset._kept = {index: block.part(draws) for index, block in self._kept.items()}
-        return subset
-
-    def pilot(self, size: int) -> Block:
-        if self.plan.is_fixed and self.n > size:
-            return DrawnSample(replace(self.plan, n=size), self.draws[:1], self.is_noisy).block(0)
-        return self.block(0).part(slice(1), slice(size))
-
-    @property
-    def box(self) -> Box:
-        if self._fills_support:
-            return tuple(distribution.support for distribution in self.plan.distributions)
-        return super().box
-
-    def by_range(self, degree: int) -> list[tuple[Indices, Box]]:
-        """A frame must hug its sample to stay well-conditioned, the more so the higher the degree.
-
-        Each range is rounded outward to a ladder, so that many samples share one frame and one expansion.
-        """
-        if self._fills_support or len(self.plan.distributions) > 1:
-            return super().by_range(degree)
-        low, high = (end[0] for end in self.extremes)
-        rung = np.ldexp(1.0, np.frexp((high - low).max() / min(max(degree**2 / 4, 4), 64))[1])
-        while 2 * rung <= (high - low).max() or len(low) == 1:
-            ends = np.floor(low / rung) * rung, np.ceil(high / rung) * rung
-            groups: dict[tuple[float, float], list[int]] = {}
-            for row, side in enumerate(zip(*np.clip(ends, *self.plan.distributions[0].support).tolist(), strict=True)):
-                groups.setdefault(side, []).append(row)
-            if len(groups) <= 1 + len(low) / _LEAST_GROUP or degree > 12:
-                break
-            rung *= 2
-        else:
-            return super().by_range(degree)
-        return [(np.array(rows), (side,)) for side, rows in groups.items()]
-
-    @property
-    def _fills_support(self) -> bool:
-        return all(isinstance(distribution, Uniform) for distribution in self.plan.distributions)
-
-    def _draw(self, index: int) -> Block:
-        start = index * BLOCK
-        size = min(BLOCK, self.n - start)
-        points = np.empty((len(self.plan.distributions), 1 if self.plan.is_fixed else len(self.draws), size))
-        for axis, distribution in enumerate(self.plan.distributions):
-            if isinstance(distribution, Grid):
-                for row, draw in zip(points[axis], self.draws, strict=False):
-                    row[:] = distribution.at(self._grid_numbers(draw, axis, start, size), self.n)
-                continue
-            streams = generators(self.draws, Stream.POINTS + axis, 0 if distribution.is_sequence else index)
-            place = Place(start, axis)
-            for row, rng in zip(points[axis], streams, strict=True):
-                distribution.fill(row, rng, place)
-            distribution.rescale(points[axis])
-        if not self.is_noisy:
-            return Block(points, None, None)
-        noise = np.empty((len(self.draws), size))
-        for row, rng in zip(noise, generators(self.draws, Stream.NOISE, index), strict=True):
-            rng.standard_normal(out=row)
-        return Block(points, noise, None)
-
-    def _grid_numbers(self, draw: Draw, axis: int, start: int, size: int) -> Floats:
-        """In several variables each grid is shuffled, or the points would all lie on the diagonal."""
-        if self.plan.is_fixed:
-            return np.arange(start, start + size, dtype=float)
-        if (draw, axis) not in self._orders:
-            self._orders[draw, axis] = generator(draw, Stream.POINTS + axis).permutation(self.n)
-        return self._orders[draw, axis][start : start + size].astype(float)
+    def telling_points(self, terms: Terms) -> Indices:
+        """Which points of the first draw each tell these terms something new, no more of them than there are terms."""
+        is_mirrored = len({order % 2 for order in terms.orders}) == 1
+        seen: dict[tuple[float, ...], int] = {}
+        start = 0
+        for block in self.blocks():
+            for row, point in enumerate(zip(*block.points[:, 0].tolist(), strict=True), start):
+                is_weighted = block.scale is None or block.scale[0, row - start] != 0
+                if is_weighted and (any(point) or terms.has_constant):
+                    seen.setdefault(max(point, tuple(-x for x in point)) if is_mirrored else point, row)
+                if len(seen) == terms.count:
+                    return np.array(list(seen.values()))
+            start += block.points.shape[-1]
+        return np.array(list(seen.values()), dtype=np.intp)
 
 
-# A data file's rows as a sample.
+def scaled_exactly(exact: ExactPoints, scale: Balls) -> ExactPoints:
+    weights = scale * scale * (arb(1) if exact.weights is None else exact.weights)
+    return exact._replace(weights=weights, scale=scale)
 
 
-class MeasuredSample(Sample):
-    """A data file's rows, or the chosen `rows` of them."""
+def compensated_sum(items: Iterable[Parts]) -> Parts:
+    """Kahan's summation, so that the rounding does not grow with the number of blocks."""
+    remaining = iter(items)
+    totals = list(next(remaining))
+    lost: list[Floats | float] = [0.0] * len(totals)
+    for parts in remaining:
+        for place, part in enumerate(parts):
+            step = part + lost[place]
+            total = totals[place] + step
+            lost[place], totals[place] = step - (total - totals[place]), total
+    return tuple(totals)
 
-    is_measured = True
 
-    def __init__(
-        self, data: DataSet, center: Sequence[Expression], draws: Sequence[Draw], rows: Indices | None = None
-    ) -> None:
-        self.data, self.center, self.draws = data, tuple(center), tuple(draws)
-        self._rows = slice(None) if rows is None else rows
-        self.x, self.y = data.x[:, self._rows], data.y[self._rows]
-        self.sigma = None if data.sigma is None else data.sigma[self._rows]
-        self.n = len(self.y)
-        self.origin = np.array([constant_float(value) for value in center])
-        self.weights = None
-        if self.sigma is not None:
-            self.weights = (self.sigma.min() / self.sigma) ** 2
-            self.typical_sigma = float(self.sigma.min() / np.sqrt(self.weights.mean()))
-            self.weights /= self.weights.mean()
-
-    @cached_property
-    def offsets(self) -> Floats:
-        """(variables, n)."""
-        return self.x - self.origin[:, None] if self.origin.any() else self.x
-
-    @cached_property
-    def label_size(self) -> float:
-        """The labels' weighted RMS."""
-        return self._rms_about(0.0)
-
-    @cached_property
-    def label_spread(self) -> float:
-        """The same about their mean."""
-        return self._rms_about(float(self.y.mean() if self.weights is None else self.y @ self.weights / self.n))
-
-    def _rms_about(self, middle: float) -> float:
-        total = 0.0
-        for first in range(0, self.n, BLOCK):
-            part = self.y[first : first + BLOCK] - middle
-            total += float(part @ (part if self.weights is None else part * self.weights[first : first + BLOCK]))
-        return math.sqrt(total / self.n)
-
-    def block(self, index: int) -> Block:
-        return self._at(slice(index * BLOCK, (index + 1) * BLOCK))
-
-    def pilot(self, size: int) -> Block:
-        return self._at(np.random.default_rng(0).choice(self.n, size, replace=False) if self.n > size else slice(None))
-
-    def _at(self, rows: slice | Indices) -> Block:
-        weights = None if self.weights is None else self.weights[rows]
-        return Block(self.offsets[:, None, rows], self.y[None, rows], weights)
-
-    def only(self, draws: Indices) -> "MeasuredSample":
-        return self
-
-    def exact(self) -> ExactPoints:
-        """The file's own decimals, not their float64 roundings."""
-        columns = [balls(column[self._rows].tolist()) for column in self._decimals]
-        points = [x - constant_ball(center) for x, center in zip(columns, self.center, strict=False)]
-        weights = None
-        if self.sigma is not None:
-            weights = arb(1) / (columns[-1] * columns[-1])
-            weights = weights * (self.n / weights.sum())
-        return ExactPoints(points, columns[len(points)], weights)
-
-    @cached_property
-    def _decimals(self) -> list[np.ndarray]:
-        return [np.array(column, dtype=object) for column in self.data.decimals()]
+def _add(items: list[Parts]) -> Parts:
+    return items[0] if len(items) == 1 else tuple(sum(parts[1:], parts[0]) for parts in zip(*items, strict=True))

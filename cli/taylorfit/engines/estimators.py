@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taylorfit.data.measure import Draw, Stream, generator
+from taylorfit.data.streams import Draw, Stream, generator
 from taylorfit.engines.bases import choose_basis, gather
 from taylorfit.engines.problem import Problem, Runs, Solution
 from taylorfit.engines.settings import Optimizer

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 from msgspec import Struct
 
-from taylorfit.data.measure import Draw, Stream, generator
+from taylorfit.data.streams import Draw, Stream, generator
 from taylorfit.engines.objectives import MeanLoss, Objective
 from taylorfit.engines.rules import Next, Rule, State, Tuning
 from taylorfit.polynomial.balls import Floats

@@ -4,22 +4,28 @@ The minimum of plain absolute loss lies at a vertex, a fit through as many point
 method finds. For every other convex loss Newton's method runs to rounding level.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from taylorfit.data.measure import Population
 from taylorfit.engines.descent import Rounds
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import MeanLoss, curve_of
-from taylorfit.engines.problem import Problem
+from taylorfit.engines.problem import DesignRows, Problem
 from taylorfit.engines.regression import Regression
 from taylorfit.engines.rules import Parabola
 from taylorfit.engines.settings import Loss, Optimizer
+from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.qr import finite
+from taylorfit.lstsq.quadrature import float_rule
+from taylorfit.lstsq.residual import Residual
 from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.batch import Estimate, Polynomials, Shift, pick
+from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices
 
@@ -44,6 +50,54 @@ class Optimum(Struct, frozen=True):
 class Vertex(NamedTuple):
     points: Indices
     is_unique: bool
+
+
+def optimum_of(problem: Problem) -> tuple[Problem, Fit, list[str]]:
+    """What the engines are to solve, its optimum with a row for each dataset, and notes on that."""
+    assert problem.least_squares is not None
+    frame = Frame.covering(problem.terms, problem.box)
+    start = np.broadcast_to(problem.least_squares.in_frame(frame), (len(problem.draws), frame.terms.count)).copy()
+    if isinstance(problem.measure, Population):
+        problem, optimum = _under_distribution(problem, problem.measure, start)
+    else:
+        optimum = find_optimum(problem, start)
+    shift = Shift.of(optimum.frame, optimum.coefficients)
+    shift = replace(shift, powers=Estimate(shift.powers.value, shift.powers.error + optimum.error))
+    polynomials = Polynomials.zero(problem.terms.count).plus(shift)
+    return problem, Fit.of(polynomials, problem.terms, problem.box), optimum.notes
+
+
+def _under_distribution(problem: Problem, measure: Population, start: Floats) -> tuple[Problem, Optimum]:
+    """Solve on a rule, lay the next rule about the loss's kinks under that solution, and repeat until it stays."""
+    assert isinstance(problem.least_squares, LeastSquares)
+    target, frame = measure.target, Frame.covering(problem.terms, problem.box)
+    bends = (-problem.loss.delta, problem.loss.delta) if problem.loss.name == "huber" else (0.0,)
+    change, negligible = np.full_like(start, np.inf), 1e-10 * problem.least_squares.spread
+    for done in range(12 if len(measure.distributions) == 1 else 2):
+        residual = Residual(frame, start[:1], lambda points: -target.floats(points)[0], weight=measure.weight)
+        problem = _on_rule(problem, measure, *float_rule(target, measure.distributions, residual, bends, done))
+        optimum = find_optimum(problem, start)
+        found = optimum.coefficients @ frame.change_from(optimum.frame).T
+        if not np.isfinite(found).all():
+            break
+        change, start = np.abs(found - start) @ np.abs(frame.matrix.T), found
+        if done and (change <= np.maximum(negligible, 4 * optimum.error)).all():
+            break
+    return problem, replace(optimum, error=optimum.error + 4 * change)
+
+
+def _on_rule(problem: Problem, measure: Population, points: Floats, weights: Floats) -> Problem:
+    """The problem with a quadrature rule for its rows."""
+    weight = measure.weight
+    points = weight.off_pole(points) if weight else points
+    scale = weight.at_sample(points) if weight else 1.0
+    values = measure.target.at_sample(points, sharp=weight is not None)[0] * scale
+    labels = np.broadcast_to(values, (len(problem.draws), len(weights)))
+
+    def rows(frame: Frame) -> Iterator[DesignRows]:
+        yield DesignRows(frame.values(points[:, None]) * scale, labels, weights / weights.mean())
+
+    return replace(problem, rows=rows)
 
 
 def find_optimum(problem: Problem, start: Floats) -> Optimum:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
-from taylorfit.data.measure import Draw
+from taylorfit.data.measure import Datasets, Measure
+from taylorfit.data.streams import Draw
 from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.fit import Fit
@@ -44,8 +45,10 @@ class Problem(Struct, frozen=True):
     """Told the share of the work that is done, now and then."""
     least_squares: Fit | None = None
     """The exact optimum of the squared loss, a row for each dataset."""
-    measure: Any = None
+    measure: Measure | None = None
     """What the rows come from, for an engine that needs more than rows."""
+    datasets: Datasets | None = None
+    """Which of the measure's draws and noise levels the K datasets are."""
     norm: Callable[[Frame], Floats] | None = None
     """For `minimum_norm`: the matrix R, where ‖R·c‖ is the norm to minimise for coefficients c in that frame."""
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.data.measure import Draw, Stream, generators
+from taylorfit.data.streams import Draw, Stream, generators
 from taylorfit.engines.bases import choose_basis, gather
 from taylorfit.engines.descent import DescentReport, descend
 from taylorfit.engines.loop import DescentTask

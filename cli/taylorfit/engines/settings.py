@@ -91,6 +91,10 @@ def steps_need_points(optimizer: Optimizer, loss: Loss, n: int | None) -> bool:
     return loss.name != "squared" or optimizer.batch_for(n) is not None
 
 
+def _never(optimizer: Optimizer, loss: Loss, n: int) -> bool:
+    return False
+
+
 def _descent(rule: str, *own_keys: str, batch_size: int | None = None) -> Engine:
     keys = ("learning_rate", "steps", "epochs", "batch_size", "tolerance", "schedule", "init", "basis", "gradient")
     return Engine(
@@ -108,7 +112,7 @@ ENGINES: dict[str, Engine] = {
         "taylorfit.engines.problem:closed_form",
         losses=("squared",),
         is_exact=True,
-        holds_points=lambda optimizer, loss, n: False,
+        holds_points=_never,
     ),
     "sklearn": Engine(
         "taylorfit.engines.estimators:fit_estimators",
@@ -123,7 +127,7 @@ ENGINES: dict[str, Engine] = {
     "cg": _descent("cg"),
     "newton": _descent("newton"),
     "halley": _descent("halley"),
-    "remez": Engine("taylorfit.engines.remez:remez", losses=("max",), is_exact=True),
+    "remez": Engine("taylorfit.engines.remez:remez", losses=("max",), is_exact=True, holds_points=_never),
 }
 OPTIMIZER_KEYS = {name: engine.keys for name, engine in ENGINES.items()}
 DESCENT_RULES = tuple(name for name, engine in ENGINES.items() if engine.takes_steps)

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from taylorfit.errors import SettingError
 from taylorfit.expression.calculus import polynomial_degree
-from taylorfit.expression.floats import evaluate
+from taylorfit.expression.floats import TOLERANCE, evaluate
 from taylorfit.expression.precise import constant_float, evaluate_balls
 from taylorfit.expression.series import taylor
 from taylorfit.expression.tree import Expression, number, substitute, variable
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, radii
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.terms import Terms
 
@@ -31,11 +31,14 @@ class Target(Struct, frozen=True, dict=True):
     written: Expression
     names: tuple[str, ...]
     center: tuple[Expression, ...]
+    less: Expression | None = None
+    """A polynomial in the offsets that is taken out of it: a model's fixed part."""
 
     @cached_property
     def expression(self) -> Expression:
         shifts = {name: center + variable(name) for name, center in zip(self.names, self.center, strict=True)}
-        return substitute(self.written, shifts)
+        shifted = substitute(self.written, shifts)
+        return shifted if self.less is None else shifted - self.less
 
     @cached_property
     def degree(self) -> int | None:
@@ -54,9 +57,21 @@ class Target(Struct, frozen=True, dict=True):
         """Values and error bounds at points of shape (variables, ...), not finite where the target is not."""
         return evaluate(self.expression, dict(zip(self.names, points, strict=True)))
 
-    def at_sample(self, points: Floats) -> tuple[Floats, Floats]:
-        """As `floats`, but a value that is not real and finite is an error."""
+    def sharp_floats(self, points: Floats) -> tuple[Floats, Floats]:
+        """As `floats`, but each value is accurate beside its own size, and not just beside the typical one."""
         values, errors = self.floats(points)
+        for bits in (256, 2048):
+            if not (blurred := errors > TOLERANCE * np.abs(values)).any():
+                break
+            with ctx.workprec(bits):
+                exact = self.balls([balls(x[blurred]) for x in points])
+            values[blurred] = midpoints(exact)
+            errors[blurred] = radii(exact) + EPSILON * np.abs(values[blurred])
+        return values, errors
+
+    def at_sample(self, points: Floats, sharp: bool = False) -> tuple[Floats, Floats]:
+        """As `floats` or `sharp_floats`, but a value that is not real and finite is an error."""
+        values, errors = self.sharp_floats(points) if sharp else self.floats(points)
         if np.isfinite(values).all():
             return values, errors
         values, errors, known = values.copy(), errors.copy(), {}
@@ -117,6 +132,11 @@ class Target(Struct, frozen=True, dict=True):
         least = bits if self.degree is None else max(bits, _POLYNOMIAL_BITS)
         return _taylor(self, terms, math.ceil(least / 128) * 128)
 
+    def taylor_at(self, powers: Sequence[tuple[int, ...]], bits: int) -> Balls:
+        """The same for any monomials."""
+        series = taylor(self.expression, self.names, powers, bits)
+        return np.fromiter((arb("nan") if value is None else value for value in series), object)
+
     def is_reproduced_by(self, terms: Terms) -> bool:
         """Whether the target lies in the span of the terms, so that any least-squares fit of it is its own series."""
         if self.degree is None or self.degree > terms.degree:
@@ -126,8 +146,9 @@ class Target(Struct, frozen=True, dict=True):
 
 
 @lru_cache(maxsize=256)
-def shared_target(written: Expression, names: tuple[str, ...], center: tuple[Expression, ...]) -> Target:
-    return Target(written, names, center)
+def shared_target(target: Target) -> Target:
+    """The one copy of equal targets, so that what it works out about itself is worked out once."""
+    return target
 
 
 def growth(expression: Expression, point: arb, step: float) -> float:
@@ -157,5 +178,4 @@ def _moved(offset: float, center: float) -> float:
 
 @lru_cache(maxsize=256)
 def _taylor(target: Target, terms: Terms, bits: int) -> Polynomials:
-    series = taylor(target.expression, target.names, terms.powers, bits)
-    return Polynomials(np.fromiter((arb("nan") if value is None else value for value in series), object))
+    return Polynomials(target.taylor_at(terms.powers, bits))

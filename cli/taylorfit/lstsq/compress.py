@@ -13,9 +13,9 @@ import numpy as np
 from flint import arb, fmpq
 from msgspec import Struct
 
-from taylorfit.data.measure import Block, Sample
+from taylorfit.data.measure import Block, Parts, Sample, compensated_sum, progress
 from taylorfit.lstsq.exact import Nodes
-from taylorfit.lstsq.gram import Parts, compensated_sum, noise_size, progress
+from taylorfit.lstsq.tolerances import cancellation
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, normalised
 from taylorfit.polynomial.frames import UNIT
 
@@ -32,38 +32,51 @@ class Compressed(Struct, frozen=True):
     middles: Floats
     halves: Floats
     moments: Floats
-    """(channels, panels, ORDER): of the weights, then of weight · label."""
+    """(rows, panels, ORDER): of the rows that `_sorted_table` has after x."""
     kept: Floats
-    """(1 + channels, points): the sparse panels' points, then their channels."""
-    label_square: float
-    label_share: float
-    """How large the labels' sums are beside the labels: small for noise, whose signs are random."""
+    """The sparse panels' columns of that table."""
+    channel: str | None
+    """The sample's `labels` or `noise`, whose weighted sum of squares is `square`."""
+    square: float
+    has_noise_weights: bool
 
     def nodes(self) -> Nodes:
         """At the working precision."""
         roots = np.fromiter((arb.cos_pi_fmpq(fmpq(2 * k + 1, 2 * ORDER)) for k in range(ORDER)), object)
         x = (balls(self.middles)[:, None] + balls(self.halves)[:, None] * roots).ravel()
         weights = (self.moments @ _TO_COEFFICIENTS).reshape(len(self.moments), -1)
-        channels = [balls(np.concatenate(pair)) for pair in zip(weights, self.kept[1:], strict=True)]
-        labels = channels[1] if len(channels) > 1 else None
-        points = np.concatenate([x, balls(self.kept[0])])
-        return Nodes([points], self.n, channels[0], labels, arb(self.label_square), self._error)
+        rows = [balls(np.concatenate(pair)) for pair in zip(weights, self.kept[1:], strict=True)]
+        return Nodes(
+            [np.concatenate([x, balls(self.kept[0])])],
+            self.n,
+            weights=rows[0],
+            weighted={self.channel: rows[1]} if self.channel else {},
+            square=arb(self.square),
+            noise_weights=rows[-1] if self.has_noise_weights else None,
+            error=self._error,
+        )
 
-    def _error(self, influences: Balls, residuals: Balls, of_labels: bool) -> Balls:
+    @property
+    def total_weight(self) -> float:
+        return float(self.moments[0, :, 0].sum() + self.kept[1].sum())
+
+    def _error(self, influences: Balls, residuals: Balls, channel: str) -> Balls:
         """What rounded moments and cut-off series can move each coefficient by, to first order.
 
         `residuals` are the target's at the nodes, or for labels the fit's own values.
         """
         count = len(self.middles) * ORDER
         residual, power = normalised(residuals[:count])
-        label_size = math.sqrt(self.label_square / self.n) * self.label_share if of_labels else 0.0
+        panels = self.moments[0, :, 0]
+        label_size = (
+            0.0 if channel == "target" else math.sqrt(self.square / self.total_weight) * cancellation(channel, self.n)
+        )
         errors = []
         for row in influences[:, :count]:
             influence, own_power = normalised(row)
-            pull = (influence * residual).reshape(-1, ORDER)
-            cut_off = np.abs(pull @ _TO_COEFFICIENTS[-2:].T).sum(axis=1)
-            panels = self.moments[0, :, 0]
-            error = arb(float(panels @ (32 * EPSILON * np.abs(pull).max(axis=1) + cut_off))) * arb((1, power))
+            effect = (influence * residual).reshape(-1, ORDER)
+            cut_off = np.abs(effect @ _TO_COEFFICIENTS[-2:].T).sum(axis=1)
+            error = arb(float(panels @ (32 * EPSILON * np.abs(effect).max(axis=1) + cut_off))) * arb((1, power))
             error += float(panels @ np.abs(influence).reshape(-1, ORDER).max(axis=1)) * 32 * EPSILON * label_size
             errors.append(error * arb((1, own_power)))
         return np.array(errors, dtype=object)
@@ -86,7 +99,7 @@ def compress(sample: Sample, edges: Floats) -> Compressed:
 
     def gather(index: int) -> Parts:
         progress.get()(index / sample.block_count)
-        table = _sorted_table(sample.block(index))
+        table, square = _sorted_table(sample.block(index), sample.has_noise_apart)
         starts = np.concatenate([[0], np.searchsorted(table[0], edges[1:-1]), [table.shape[1]]])
         sizes = np.diff(starts)
         counts[:] += sizes
@@ -100,20 +113,24 @@ def compress(sample: Sample, edges: Floats) -> Compressed:
             for number in range(own[0], own[-1] + 1):
                 left, right = max(starts[number], first), min(starts[number + 1], last)
                 moments[:, number] += table[1:, left:right] @ basis[:, left - first : right - first].T
-        return moments, np.sum(table[2:] ** 2 / table[1])
+        return moments, square
 
     moments, square = compensated_sum(map(gather, range(sample.block_count)))
     dense = counts > ORDER
     kept = np.concatenate(sparse, axis=1)
     kept = kept[1:, ~dense[kept[0].astype(int)]]
-    share = 1.0 if sample.is_measured else noise_size(sample.n)
-    return Compressed(sample.n, middles[dense], halves[dense], moments[:, dense], kept, float(square), share)
+    channel = next(iter(sample.pilot(1).given), None)
+    panels = middles[dense], halves[dense], moments[:, dense]
+    return Compressed(sample.n, *panels, kept, channel, float(square), sample.has_noise_apart)
 
 
-def _sorted_table(block: Block) -> Floats:
-    """Rows x, weight and weight · label, by rising x."""
+def _sorted_table(block: Block, has_noise_weights: bool) -> tuple[Floats, Floats]:
+    """By rising x, the rows x, weight, and any weight · label and noise's weight; and Σ weight · label²."""
     x = block.points[0, 0]
-    if block.labels is None:
-        return np.stack([np.sort(x), np.ones(len(x))])
-    weights = np.ones(len(x)) if block.weights is None else block.weights
-    return np.stack([x, weights, weights * block.labels[0]]).take(np.argsort(x), axis=1)
+    scale = np.ones(len(x)) if block.scale is None else block.scale[0]
+    if not block.given and block.scale is None:
+        return np.stack([np.sort(x), scale]), np.zeros(())
+    weights = scale**2 * (1 if block.weights is None else block.weights)
+    labels = [values[0] for values in block.given.values()]
+    rows = [x, weights, *(weights * own for own in labels), *([weights * scale**2] if has_noise_weights else [])]
+    return np.stack(rows).take(np.argsort(x), axis=1), np.sum([weights @ own**2 for own in labels])

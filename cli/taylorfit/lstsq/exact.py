@@ -1,6 +1,6 @@
-"""Least squares on weighted points, solved outright in ball arithmetic at whatever precision it takes."""
+"""The ball method: the normal equations on weighted points, at whatever precision it takes. Its bounds are rigorous."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,31 +8,32 @@ from flint import arb, ctx
 from msgspec import Struct
 from msgspec.structs import replace
 
+from taylorfit.data.measure import Sample
+from taylorfit.data.weights import Correlation
 from taylorfit.errors import InputError
 from taylorfit.expression.target import Target
-from taylorfit.lstsq.gram import Fitted, Model, Projection
-from taylorfit.lstsq.residual import BELOW_FLOATS
+from taylorfit.lstsq.model import LeastNorm, Model, Projection, Solved
+from taylorfit.lstsq.tolerances import BELOW_FLOATS, MOST_BITS, SETTLED
 from taylorfit.polynomial.balls import (
     Balls,
     all_finite,
-    balls,
+    centres,
     entries,
-    exponent,
+    inverse_of,
     matrix,
     midpoints,
     power_sums,
     powers_of,
+    product,
     root,
     widened,
+    zeros,
 )
 from taylorfit.polynomial.batch import Estimate, Polynomials
 from taylorfit.polynomial.terms import Indices, Terms
 
-_MOST_BITS = 2**15
-_CHUNK_ENTRIES = 200_000
-
-_SETTLED = arb((1, -130))
-"""A coefficient is settled once its radius is this far below what the residual could move it by."""
+_BALLS_AT_ONCE = 200_000
+"""Of the basis in several variables, which keeps the memory flat."""
 
 
 class DependentTermsError(InputError):
@@ -44,150 +45,213 @@ class Nodes(Struct, frozen=True):
 
     points: list[Balls]
     n: int
-    weights: Balls | None
-    weighted_labels: Balls | None
-    label_square: arb
-    """Σ weight · label² over the sample."""
-    error: Callable[[Balls, Balls, bool], Balls] | None = None
+    weights: Balls | None = None
+    correlation: Correlation | None = None
+    weighted: dict[str, Balls] = {}
+    """The sample's `labels` or `noise`, weighed."""
+    square: arb | int = 0
+    """The weighted sum of their squares."""
+    noise_weights: Balls | None = None
+    """As `Sums.noise_gram` has them."""
+    error: Callable[[Balls, Balls, str], Balls] | None = None
     """Bounds what standing in for the sample costs, from the nodes' influences and residuals; see `compress`."""
 
+    @staticmethod
+    def of(sample: Sample) -> "Nodes":
+        """The first draw itself, at the working precision."""
+        points, given, weights, scale = sample.exact()
+        nodes = Nodes(points, sample.n, weights, sample.correlation)
+        if sample.has_noise_apart and weights is not None:
+            nodes = replace(nodes, noise_weights=weights * scale * scale)
+        for name, values in given.items():
+            weighted = nodes.weigh(values[None])[0]
+            nodes = replace(nodes, weighted={name: weighted}, square=values @ weighted)
+        return nodes
 
-class _Equations:
-    """The normal equations of the complete terms of the top degree, which hold those of every model."""
+    def weigh(self, rows: Balls) -> Balls:
+        if self.correlation:
+            return self.correlation.weigh(rows)
+        return rows if self.weights is None else rows * self.weights
+
+
+class _BallSums:
+    """The sums of the complete terms of the top degree, which hold those of every model."""
 
     def __init__(self, nodes: Nodes, target: Target | None, terms: Terms) -> None:
         self.nodes, self.terms = nodes, terms
         self.values = None if target is None else target.balls_at_sample(nodes.points)
-        self.weighted = {}
-        if self.values is not None:
-            self.weighted["target"] = self.values if nodes.weights is None else self.values * nodes.weights
-        if nodes.weighted_labels is not None:
-            self.weighted["labels"] = nodes.weighted_labels
-        self.gram, *columns = self._one_variable() if terms.variables == 1 else self._several_variables()
-        self.products = dict(zip(self.weighted, columns, strict=True))
+        self.weighted = ({} if self.values is None else {"target": nodes.weigh(self.values[None])[0]}) | nodes.weighted
+        columns = list(self.weighted.values())
+        if nodes.correlation:
+            self.gram = product(self.basis, nodes.weigh(self.basis).T)
+            products = [self.basis @ column for column in columns]
+        else:
+            self.gram, products = self._sums(nodes.weights, columns)
+        self.products = dict(zip(self.weighted, products, strict=True))
+        self.noise_gram = None if nodes.noise_weights is None else self._sums(nodes.noise_weights, [])[0]
 
     @cached_property
     def basis(self) -> Balls:
-        return self._basis(slice(None))
+        return self.basis_at(slice(None))
+
+    def basis_at(self, rows: slice | Indices) -> Balls:
+        return self.terms.tensor_values([powers_of(x[rows], self.terms.degree) for x in self.nodes.points])
 
     def mean_product(self, first: str, second: str) -> arb:
         """Of two channels' values. The target comes first."""
-        total = self.nodes.label_square if first == "labels" else self.values @ self.weighted[second]
+        total = self.values @ self.weighted[second] if first == "target" else self.nodes.square
         return total / self.nodes.n
 
     def residual_product(self, first: str, second: str, solution: Balls, places: Indices) -> arb:
         """The same of their residuals, given the first one's solution."""
         return self.mean_product(first, second) - solution @ self.products[second][places] / self.nodes.n
 
-    def _basis(self, rows: slice) -> Balls:
-        return self.terms.tensor_values([powers_of(x[rows], self.terms.degree) for x in self.nodes.points])
-
-    def _one_variable(self) -> list[Balls]:
+    def _sums(self, weights: Balls | None, columns: Sequence[Balls]) -> tuple[Balls, list[Balls]]:
+        """Σ weight · φφᵀ, and Σ column · φ for each column. In one variable the first is a Hankel matrix."""
         x, count = self.nodes.points[0], self.terms.count
-        weights = np.full(len(x), arb(1)) if self.nodes.weights is None else self.nodes.weights
-        moments = power_sums(x, weights, 2 * count - 1)
-        gram = moments[np.add.outer(np.arange(count), np.arange(count))]
-        return [gram, *(power_sums(x, column, count) for column in self.weighted.values())]
-
-    def _several_variables(self) -> list[Balls]:
-        step = _CHUNK_ENTRIES // self.terms.count
-        gram = products = 0
-        for first in range(0, len(self.nodes.points[0]), step):
+        if self.terms.variables == 1:
+            moments = power_sums(x, np.full(len(x), arb(1)) if weights is None else weights, 2 * count - 1)
+            gram = moments[np.add.outer(np.arange(count), np.arange(count))]
+            return gram, [power_sums(x, column, count) for column in columns]
+        step = _BALLS_AT_ONCE // count
+        total = products = 0
+        for first in range(0, len(x), step):
             rows = slice(first, first + step)
-            basis = self._basis(rows)
+            basis = self.basis_at(rows)
             left = matrix(basis)
-            right = left if self.nodes.weights is None else matrix(basis * self.nodes.weights[rows])
-            gram = left * right.transpose() + gram
-            if self.weighted:
-                products = left * matrix(np.stack([column[rows] for column in self.weighted.values()], 1)) + products
-        return [entries(gram), *(entries(products).T if self.weighted else ())]
+            total = left * (left if weights is None else matrix(basis * weights[rows])).transpose() + total
+            if columns:
+                products = left * matrix(np.stack([column[rows] for column in columns], 1)) + products
+        return entries(total), list(entries(products).T) if columns else []
 
 
 def solve_exactly(
-    nodes: Callable[[], Nodes], target: Target | None, models: Sequence[Model], rounded: Sequence[Projection], bits: int
-) -> list[Projection]:
-    """Each model's projection on one draw. `nodes` builds its points at the working precision.
+    nodes: Callable[[], Nodes], sample: Sample, target: Target | None, attempts: Mapping[Model, Projection], bits: int
+) -> dict[Model, Projection]:
+    """Each model's projection on one draw, doubling `bits` until it is settled.
 
-    `rounded` are the float64 attempts, whose frames and Gram matrices are kept.
+    `nodes` builds the points at the working precision. The float64 `attempts` keep their frames and Gram matrices.
     """
-    top = max((model.terms for model in models), key=lambda terms: terms.degree).completed
-    solved: dict[int, Projection] = {}
+    top = max((model.terms for model in attempts), key=lambda terms: terms.degree).completed
+    solved: dict[Model, Projection] = {}
     start = bits
-    while len(solved) < len(models):
+    while len(solved) < len(attempts):
         with ctx.workprec(bits):
-            equations = _Equations(nodes(), target, top)
-            if target is not None and equations.values is not None and not all_finite(equations.values):
-                if bits >= 4 * start:
-                    first = next(row for row, value in enumerate(equations.values) if not value.is_finite())
-                    raise target.undefined_at([float(x[first]) for x in equations.nodes.points])
-            else:
-                for place, model in enumerate(models):
-                    if place not in solved and (found := _solve(equations, model, rounded[place], bits >= 8 * start)):
-                        solved[place] = found
+            sums = _BallSums(nodes(), target, top)
+            if target is None or sums.values is None or all_finite(sums.values):
+                for model in (model for model in attempts if model not in solved):
+                    if (inverse := _inverse(sums, model, sample.scaled_ridge(model.ridge))) is None:
+                        if bits >= 8 * start:
+                            raise DependentTermsError
+                    elif found := _solve(sums, model, inverse, attempts[model]):
+                        solved[model] = found
+            elif bits >= 4 * start:
+                first = next(row for row, value in enumerate(sums.values) if not value.is_finite())
+                raise target.undefined_at([float(x[first]) for x in sums.nodes.points])
         bits *= 2
-    return [solved[place] for place in range(len(models))]
+    return solved
 
 
-def _solve(equations: _Equations, model: Model, rounded: Projection, must_invert: bool) -> Projection | None:
+def _inverse(sums: _BallSums, model: Model, ridge: float) -> Balls | None:
+    """The matrix that takes the products b to the coefficients: (G + ridge)⁻¹, or B·(BᵀGB)⁻¹·Bᵀ within a span B."""
+    places = model.terms.places
+    gram = sums.gram[np.ix_(places, places)]
+    if model.least_norm is None:
+        return inverse_of(gram + np.diag(places > 0) * arb(repr(ridge)) if ridge else gram)
+    span = _least_norm_span(sums.basis_at(model.least_norm.points)[places], model.least_norm, model.terms)
+    core = None if span is None else inverse_of(product(span.T, gram, span))
+    return None if span is None or core is None else product(span, core, span.T)
+
+
+def _least_norm_span(design: Balls, norm: LeastNorm, terms: Terms) -> Balls | None:
+    """Of all best fits, that of least cᵀNc is N-orthogonal to every polynomial that vanishes at the points.
+
+    So it lies in the span of N⁻¹·φ(xᵢ). A constant that is free of the norm takes the place of one point.
+    """
+    if norm.spares_constant and terms.has_constant:
+        span = design - design[:, :1]
+        span[0, 0] = arb(1)
+        return span
+    coordinates = centres(norm.frame.coordinates_of(terms))
+    inverse = inverse_of(product(coordinates.T, coordinates))
+    return None if inverse is None else product(inverse, design)
+
+
+def _least_norm_start(model: Model) -> Balls:
+    """The free coefficients that come nearest to cancelling the fixed part, which the norm counts too."""
+    if model.least_norm is None or not model.fixed:
+        return zeros(model.terms.count)
+    every = centres(model.least_norm.frame.coordinates_of(model.all_terms))
+    free = every[:, [model.all_terms.index[powers] for powers in model.terms.powers]]
+    fixed = every[:, [model.all_terms.index[powers] for powers, _ in model.fixed]] @ model.fixed_values()
+    return -entries(matrix(product(free.T, free)).solve(matrix((fixed @ free)[:, None]), nonstop=True))[:, 0]
+
+
+def _solve(sums: _BallSums, model: Model, inverse: Balls, attempt: Projection) -> Projection | None:
     """None asks for more precision."""
-    places, n = model.terms.places, equations.nodes.n
-    gram = equations.gram[np.ix_(places, places)]
-    inverse = _inverse(gram + np.diag(places > 0) * arb(repr(model.ridge)) if model.ridge else gram)
-    if inverse is None:
-        if must_invert:
-            raise DependentTermsError
-        return None
-    covariance = entries(matrix(inverse) * matrix(gram) * matrix(inverse)) if model.ridge else inverse
-    spread = np.sqrt(covariance.diagonal() * n)
-    solutions = {name: inverse @ products[places] for name, products in equations.products.items()}
-    squares = {name: equations.residual_product(name, name, solution, places) for name, solution in solutions.items()}
+    places, n = model.terms.places, sums.nodes.n
+    block = np.ix_(places, places)
+    gram = sums.gram[block]
+    solutions = {name: inverse @ products[places] for name, products in sums.products.items()}
+    if model.least_norm and model.fixed:
+        start = _least_norm_start(model)
+        unseen = start - inverse @ (gram @ start)
+        solutions = {name: own if name == "noise" else own + unseen for name, own in solutions.items()}
+    squares = {name: sums.residual_product(name, name, solution, places) for name, solution in solutions.items()}
+    if model.least_norm and len(model.least_norm.points) == n:
+        squares = dict.fromkeys(squares, arb(0))
+
+    covariance = product(inverse, gram, inverse) if model.ridge else inverse
+    spread = np.array([root(value * n) for value in covariance.diagonal()])
     for name, solution in solutions.items():
-        scales = spread * _scale(equations, model, name, squares[name])
-        if ctx.prec < _MOST_BITS and not is_settled(solution, scales, squares[name] if name == "target" else None):
+        scales = spread * _scale(sums, model, name, squares[name])
+        if ctx.prec < MOST_BITS and not is_settled(solution, scales, squares[name] if name == "target" else None):
             return None
-    fits = {name: _fitted(equations, name, places, inverse, solutions[name], squares[name]) for name in solutions}
+
     cosine = 0.0
-    if len(fits) == 2 and (lengths := root(squares["target"]) * root(squares["labels"])) > 0:
-        cosine = float(equations.residual_product("target", "labels", solutions["target"], places) / lengths)
-    return replace(
-        rounded,
-        target=fits.get("target"),
-        labels=fits.get("labels"),
-        cosine=np.array([cosine]),
-        exact_gram=(gram / n, ctx.prec),
-        spread=Estimate(midpoints(spread[None]), np.zeros((1, len(spread)))),
+    if {"target", "noise"} <= solutions.keys() and (lengths := root(squares["target"]) * root(squares["noise"])) > 0:
+        cosine = float(sums.residual_product("target", "noise", solutions["target"], places) / lengths)
+    deviation = spread
+    if sums.noise_gram is not None:
+        covariance = product(inverse, sums.noise_gram[block], inverse)
+        deviation = np.array([root(value * n) for value in covariance.diagonal()])
+    return Projection(
+        attempt.draws,
+        {name: _solved(sums, name, places, inverse, solutions[name], squares[name]) for name in solutions},
+        np.array([cosine]),
+        _without_error(spread),
+        _without_error(deviation),
+        lambda draws: midpoints(covariance * n / deviation / deviation[:, None])[None],
+        replace(attempt.geometry, exact=(gram / n, ctx.prec)),
     )
 
 
-def _inverse(gram: Balls) -> Balls | None:
-    # Equilibrating by powers of two keeps flint's matrix routines on their fast, accurate path.
-    scales = balls((1, -exponent([value]) // 2) for value in gram.diagonal())
-    inverse = entries(matrix(gram * scales * scales[:, None]).inv(nonstop=True)) * scales * scales[:, None]
-    return inverse if all_finite(inverse) and all(value > 0 for value in inverse.diagonal()) else None
+def _without_error(values: Balls) -> Estimate:
+    return Estimate(midpoints(values[None]), np.zeros((1, len(values))))
 
 
-def _scale(equations: _Equations, model: Model, name: str, square: arb) -> arb:
+def _scale(sums: _BallSums, model: Model, name: str, square: arb) -> arb:
     """The least that this channel's coefficients or their gaps can be expected to be, in units of their spread."""
     if name == "target" and not model.terms.is_complete:
         # Powers left out can leave a large residual that symmetry keeps from moving the fit at all.
         return arb(0)
-    rms, size = root(square), root(equations.mean_product(name, name))
-    # Exact labels leave no residual, and their own size is then scale enough.
-    return finest_scale(rms, size, model.terms.degree) if name == "target" or rms > 0 else size * _SETTLED
+    rms, size = root(square), root(sums.mean_product(name, name))
+    if rms > 0 or (name == "target" and model.least_norm is None):
+        return finest_scale(rms, size, model.terms.degree)
+    return size * SETTLED  # exact labels leave no residual, and their own size is then scale enough
 
 
-def _fitted(equations: _Equations, name: str, places: Indices, inverse: Balls, solution: Balls, square: arb) -> Fitted:
+def _solved(sums: _BallSums, name: str, places: Indices, inverse: Balls, solution: Balls, square: arb) -> Solved:
     """With the error of standing in for the sample, if the nodes do."""
     rms, rms_error = root(square), arb(0)
-    if equations.nodes.error is not None:
-        basis = matrix(equations.basis[places])
-        at_nodes = entries(matrix(solution[None]) * basis)[0]
-        left_over = equations.values - at_nodes if name == "target" else at_nodes
-        errors = equations.nodes.error(entries(matrix(inverse) * basis), left_over, name == "labels")
-        solution = widened(solution, errors)
-        if name == "labels":
-            rms_error = root(square + equations.mean_product(name, name) * 1e-15) - rms
-    return Fitted(Polynomials(solution), Estimate(np.array([float(rms)]), np.array([float(rms_error)])))
+    if sums.nodes.error is not None:
+        basis = sums.basis[places]
+        at_nodes = product(solution[None], basis)[0]
+        left_over = sums.values - at_nodes if name == "target" else at_nodes
+        solution = widened(solution, sums.nodes.error(product(inverse, basis), left_over, name))
+        if name != "target":
+            rms_error = root(square + sums.mean_product(name, name) * 1e-15) - rms
+    return Solved(Polynomials(solution), Estimate(np.array([float(rms)]), np.array([float(rms_error)])))
 
 
 def finest_scale(residual: arb, size: arb, degree: int) -> arb:
@@ -204,4 +268,4 @@ def is_settled(solution: Balls, scales: Balls, square: arb | None) -> bool:
     if square is not None and square.rad() > max(abs(square).mid() * 1e-17, BELOW_FLOATS * BELOW_FLOATS):
         return False
     pairs = zip(solution, scales, strict=True)
-    return all(value.rad() <= max((scale * _SETTLED).mid(), BELOW_FLOATS) for value, scale in pairs)
+    return all(value.rad() <= max((scale * SETTLED).mid(), BELOW_FLOATS) for value, scale in pairs)

@@ -3,230 +3,188 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
-from flint import arb, arb_mat, ctx
-from msgspec import Struct
+from flint import arb, ctx
+from msgspec.structs import replace
 
 from taylorfit.data.distributions import Distribution, Normal, build_distribution
+from taylorfit.data.weights import Weight
 from taylorfit.expression.calculus import derivative, polynomial_degree, separate
-from taylorfit.expression.floats import evaluate
-from taylorfit.expression.precise import constant_ball, constant_float, evaluate_balls
+from taylorfit.expression.precise import constant_ball, constant_float
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, add, call, number, substitute, variable, walk
-from taylorfit.lstsq.exact import finest_scale, is_settled
-from taylorfit.lstsq.quadrature import (
-    NoLimitError,
-    Orthonormal,
-    Quadrature,
-    gauss_rule,
-    require_bounded,
-    rule_on,
-    survey,
-)
-from taylorfit.lstsq.residual import BELOW_FLOATS
-from taylorfit.polynomial.balls import (
-    EPSILON,
-    Balls,
-    Floats,
-    all_finite,
-    balls,
-    entries,
-    matrix,
-    midpoints,
-    norm,
-    powers_of,
-    root,
-    widened,
-    zeros,
-)
+from taylorfit.lstsq.domain import Domain, NoLimitError, require_bounded, survey
+from taylorfit.lstsq.exact import is_settled
+from taylorfit.lstsq.integrals import Integrals, Level, Products, WeightedLevel
+from taylorfit.lstsq.model import Geometry, LeastSquares, Scatter
+from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
+from taylorfit.lstsq.tolerances import BELOW_FLOATS, FINAL_CHANGE, GAUSS_RESOLUTION, MOST_BITS, USABLE_CHANGE
+from taylorfit.polynomial.balls import Floats, all_finite, midpoints, powers_of, root, widened
 from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.frames import Chebyshev, Frame
+from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Terms
 
-# A target's coordinates in the orthonormal polynomials of independent variables, on one set of rules.
-#
-# The target is a sum of products. A factor in one variable needs only that variable's rule, so twenty
-# variables cost no more than twenty rules. A factor that couples variables is summed over their grid.
-
-
-_MOST_GRID_POINTS = 6_000_000
-_MOST_EXACT_GRID_POINTS = 40_000
-_NOT_REAL = "it is not a finite real number throughout the distribution"
-
-
-class Integrals(Struct, frozen=True):
-    names: tuple[str, ...]
-    axes: tuple[Orthonormal, ...]
-
-    def coordinates(self, products: Sequence[Sequence[Expression]], terms: Terms) -> Balls:
-        """The means of target · basis, for complete terms."""
-        total = zeros(terms.count)
-        known: dict[Expression, Balls] = {}
-        for factors in products:
-            present = {name for factor in factors for name in factor.names}
-            absent = [axis for axis, name in enumerate(self.names) if name not in present]
-            rows = np.flatnonzero(~terms.table[:, absent].any(axis=1))
-            product = np.full(len(rows), arb(1), dtype=object)
-            for factor in factors:
-                if factor not in known:
-                    known[factor] = self._of_factor(factor, terms.degree)
-                product = (
-                    product * known[factor][tuple(terms.table[rows, self.names.index(name)] for name in factor.names)]
-                )
-            total[rows] += product
-        return total
-
-    def can_afford(self, products: Sequence[Sequence[Expression]]) -> bool:
-        factors = {factor for product in products for factor in product}
-        return sum(map(self._grid_size, factors)) <= _MOST_GRID_POINTS
-
-    def is_exact(self, products: Sequence[Sequence[Expression]]) -> bool:
-        """Whether every grid is small enough for ball arithmetic. Larger ones are summed in float64."""
-        return all(self._grid_size(factor) <= _MOST_EXACT_GRID_POINTS for product in products for factor in product)
-
-    def _grid_size(self, factor: Expression) -> int:
-        axes = self._axes_of(factor)
-        return math.prod(len(axis.rule.nodes) for axis in axes) if len(axes) > 1 else 0
-
-    def _axes_of(self, factor: Expression) -> list[Orthonormal]:
-        return [self.axes[self.names.index(name)] for name in factor.names]
-
-    def _of_factor(self, factor: Expression, degree: int) -> Balls:
-        """An array with one axis of length degree + 1 for each of the factor's variables."""
-        axes = self._axes_of(factor)
-        if not self.is_exact([[factor]]):
-            return self._on_float_grid(factor, degree)
-        grid = dict(zip(factor.names, np.ix_(*(axis.rule.nodes for axis in axes)), strict=True))
-        values = evaluate_balls(factor, grid) if axes else np.array(constant_ball(factor), dtype=object)
-        if not all_finite(values):
-            raise NoLimitError(_NOT_REAL)
-        if len(axes) == 1:
-            return axes[0].project(values, degree)
-        for axis in axes:
-            table = matrix(axis.weighted_table[: degree + 1].T)
-            values = entries(matrix(values.reshape(len(values), -1).T) * table).reshape(*values.shape[1:], -1)
-        return values
-
-    def _on_float_grid(self, factor: Expression, degree: int) -> Balls:
-        axes = self._axes_of(factor)
-        tables = [midpoints(axis.weighted_table[: degree + 1]) for axis in axes]
-        nodes = [midpoints(axis.rule.nodes) for axis in axes]
-        slices, blur = [], 0.0
-        for first, weight in zip(nodes[0], tables[0][0], strict=True):
-            values, errors = evaluate(factor, dict(zip(factor.names, np.ix_([first], *nodes[1:]), strict=True)))
-            if not np.isfinite(values).all():
-                raise NoLimitError(_NOT_REAL)
-            slices.append(_contract(values[0], tables[1:]))
-            blur += (
-                weight
-                * _contract((errors[0] + 8 * EPSILON * np.abs(values[0])) ** 2, [t[:1] for t in tables[1:]]).item()
-            )
-        result = np.tensordot(tables[0], np.array(slices), 1)
-        return widened(balls(result.ravel()), [arb(math.sqrt(blur))] * result.size).reshape(result.shape)
-
-
-def _contract(values: Floats, tables: Sequence[Floats]) -> Floats:
-    for table in tables:
-        values = np.tensordot(values, table, (0, 1))
-    return values
-
-
-# A target's projection on ever finer quadrature rules.
-#
-# Each level's basis is orthonormal on that level's own rule, so the rule's error counts only
-# against the residual, not against the target.
-
-
-GAUSS_RESOLUTION = 1e-14
-"""Of the residual: Gauss rules for grids have float64 nodes."""
-
-_MOST_BITS = 2**14
 _MOST_GAUSS_NODES = 160
+"""Past this, the far weights of a Gauss rule underflow float64."""
 _KINKS = ("abs", "relu", "min", "max", "sqrt", "cbrt")
 """In one variable inside a factor that couples several, these still tell where to cut that variable's rule."""
-
-
-class Level(Struct, frozen=True, eq=False):
-    """The projection on one rule for each variable."""
-
-    axes: tuple[Orthonormal, ...]
-    coordinates: Balls
-    square: arb | None
-    """The mean of the target's square, where that is finite and affordable."""
-    bits: int
-
-    def frame(self, terms: Terms) -> Frame:
-        return Frame(terms.completed, self.axes)
-
-    def solution(self, terms: Terms) -> Balls:
-        head = self.coordinates[: terms.completed.count]
-        with ctx.workprec(self.bits):
-            if terms.is_complete:
-                return self.frame(terms).to_powers(head)
-            design, inverse = _normal_equations(self, terms)
-            return entries(inverse * (design.transpose() * matrix(head[:, None])))[:, 0]
-
-    def floor_square(self, terms: Terms) -> arb | None:
-        """The mean squared residual of the complete terms."""
-        head = self.coordinates[: terms.completed.count]
-        with ctx.workprec(self.bits):
-            return None if self.square is None else self.square - head @ head
-
-    def spread(self, terms: Terms) -> Balls:
-        """How far a residual of unit RMS can move each coefficient."""
-        if not terms.is_complete:
-            return np.sqrt(entries(_normal_equations(self, terms)[1]).diagonal())
-        with ctx.workprec(64):
-            squares = [axis.monomials(terms.degree) * axis.monomials(terms.degree) for axis in self.axes]
-            return np.sqrt(terms.tensor_apply(squares, np.full(terms.count, arb(1), dtype=object)))
-
-    def scale(self, terms: Terms) -> arb:
-        """The residual's RMS, or where that is unknown the size of the two highest orders, which stand in for it."""
-        square = self.floor_square(terms)
-        if square is None:
-            orders = terms.completed.table.sum(axis=1)
-            last = self.coordinates[: len(orders)][orders >= terms.degree - 1]
-            square = last @ last
-        return root(square)
-
-    def finest_scale(self, terms: Terms) -> arb:
-        return finest_scale(self.scale(terms), root(self.coordinates @ self.coordinates), terms.degree)
+_INDEX = "a·x"
+"""A name that no variable of a user can have."""
+_UNSETTLED = "its integrals did not settle on the largest rule that is affordable"
 
 
 @lru_cache(maxsize=64)
-def _normal_equations(level: Level, terms: Terms) -> tuple[arb_mat, arb_mat]:
-    """Incomplete terms in orthonormal coordinates, and the inverse of their Gram matrix."""
-    with ctx.workprec(level.bits):
-        design = matrix(terms.tensor_matrix([axis.expansions(terms.degree) for axis in level.axes], terms.completed))
-        return design, (design.transpose() * design).inv(nonstop=True)
+def find_limits(
+    target: Target, distributions: tuple[Distribution, ...], weight: Weight | None, wanted: tuple[Terms, ...]
+) -> dict[Terms, LeastSquares]:
+    """For each choice of terms its limit. One that does not exist is NaN, with the reason as its status."""
+    box = tuple(distribution.central_range for distribution in distributions)
+    found: dict[Terms, LeastSquares | None] = dict.fromkeys(wanted)
+    pending = list(wanted)
+    try:
+        ladder: Ladder | SingleIndexLadder
+        if weight is None and (direction := direction_of(target, distributions)):
+            ladder = SingleIndexLadder(target, distributions, wanted, direction)
+        else:
+            ladder = Ladder(target, distributions, wanted, weight)
+        levels = ladder.levels()
+        coarse = next(levels, None)
+        while pending and coarse and (fine := next(levels, None)):
+            for terms in pending.copy():
+                found[terms], is_final = _compare(target, terms, box, ladder, coarse, fine)
+                if is_final:
+                    pending.remove(terms)
+            coarse = fine
+    except NoLimitError as error:
+        return {terms: _no_limit(terms, box, _reason(error, target)) for terms in wanted}
+    return {terms: found[terms] or _no_limit(terms, box, _UNSETTLED) for terms in wanted}
+
+
+def _reason(error: NoLimitError, target: Target) -> str:
+    if error.name not in target.names:
+        return str(error)
+    center = target.center[target.names.index(error.name)]
+    return f"{error}, near {Target(target.written, (error.name,), (center,)).place([error.offset])}"
+
+
+def _no_limit(terms: Terms, box: Box, reason: str) -> LeastSquares:
+    missing, geometry = Fit.missing(terms, box).parts[0], Geometry(terms, Frame.monomial(terms.completed))
+    return replace(_limit(missing, geometry, box, math.nan, np.zeros(terms.count), 0), status=reason)
+
+
+def _limit(own: Polynomials, geometry: Geometry, box: Box, rms: float, scales: Floats, bits: int) -> LeastSquares:
+    """With endless points, noise moves nothing."""
+    first = np.zeros(1, np.intp)
+    limit = LeastSquares(
+        terms=geometry.terms,
+        box=box,
+        parts=[own],
+        part=first,
+        place=first,
+        draw=first,
+        scatters=[Scatter(geometry)],
+        rms=np.array([rms]),
+        residual_size=np.ones(1),
+        spread=scales[None],
+        deviation=np.zeros((1, len(scales))),
+        noise=np.zeros((1, 1)),
+        bits=bits,
+    )
+    return replace(limit, noiseless=limit)
+
+
+def _compare(
+    target: Target, terms: Terms, box: Box, ladder: "Ladder | SingleIndexLadder", coarse: Level, fine: Level
+) -> tuple[LeastSquares | None, bool]:
+    """The limit with the two levels' difference as its error, and whether a finer level could add nothing."""
+    with ctx.workprec(fine.bits):
+        spread, taylor = fine.spread(terms), target.taylor(terms, fine.bits)
+        if target.is_reproduced_by(terms):
+            is_final = abs(float(spread[-1] / coarse.spread(terms)[-1]) - 1) < 1e-10
+            return _limit(taylor, fine.geometry(terms, box), box, 0.0, np.zeros(terms.count), fine.bits), is_final
+
+        solution, scales = fine.solution(terms), spread * fine.scale(terms)
+        changes, least_errors = np.abs(solution - coarse.solution(terms)), spread * ladder.resolution(fine, terms)
+        gaps = solution - taylor.anchor
+        is_final = is_usable = True
+        for change, value, gap, scale, least_error in zip(changes, solution, gaps, scales, least_errors, strict=True):
+            size, blur = abs(value).mid(), value.rad() + BELOW_FLOATS
+            least = min(size, abs(gap).mid()) if gap.is_finite() else size
+            is_final &= _is_below(change, 4 * blur, least * FINAL_CHANGE, least_error)
+            is_usable &= _is_below(change + value.rad(), 8 * BELOW_FLOATS, size * USABLE_CHANGE, scale * USABLE_CHANGE)
+
+        floor = math.nan if ladder.has_square else math.inf
+        square, earlier = fine.floor_square(terms), coarse.floor_square(terms)
+        if square is not None and earlier is not None:
+            change = abs(square - earlier)
+            is_final &= _is_below(change, square * 100 * FINAL_CHANGE, 4 * square.rad(), BELOW_FLOATS**2)
+            if _is_below(change + square.rad(), square * USABLE_CHANGE, BELOW_FLOATS):
+                floor = float(root(square))
+        if not is_usable:
+            return None, is_final
+        # Slow convergence, as across a kink between variables, leaves more than the last change.
+        errors = (changes if is_final else changes * 8) + least_errors / 4
+        own, rms = Polynomials(widened(solution, errors)), math.hypot(floor, fine.above_floor(terms, box))
+        return _limit(own, fine.geometry(terms, box), box, rms, midpoints(scales), fine.bits), is_final
+
+
+def _is_below(value: arb, *bounds: arb) -> bool:
+    return any(value.mid() <= bound.mid() for bound in bounds)
 
 
 class Ladder:
-    """The levels for one target and the terms wanted of it. Raises NoLimitError where the integrals do not exist."""
+    """A target's projections on ever finer rules. Raises NoLimitError where the integrals do not exist."""
 
-    def __init__(self, target: Target, distributions: Sequence[Distribution], wanted: Sequence[Terms]) -> None:
-        self._names = target.names
-        self._top = max(wanted, key=lambda terms: terms.degree).completed
+    def __init__(
+        self,
+        target: Target,
+        distributions: Sequence[Distribution],
+        wanted: Sequence[Terms],
+        weight: Weight | None = None,
+    ) -> None:
+        self._names, self._distributions = target.names, distributions
+        self._widest = max(wanted, key=lambda terms: terms.degree)
+        self._top = self._widest.completed
         inexact = [terms for terms in wanted if not target.is_reproduced_by(terms)]
         self._deepest = max(inexact, key=lambda terms: terms.degree, default=None)
-        self._products = separate(target.expression)
-        self._square_products = separate(target.expression**2)
-        factors = dict.fromkeys(factor for product in self._products for factor in product)
+
+        function = target.expression
+        if weight is None:
+            self._products, self._square_products = separate(function), separate(function**2)
+            self._weight_products: Products = ()
+            self._domains = self._survey(self._products)
+            self.has_square = all(domain.has_squares for domain in self._domains)
+        else:
+            square = weight.factor.expression**2
+            self._products, self._square_products = separate(square * function), separate(square * function**2)
+            self._weight_products = separate(square)
+            # The terms' lowest power cancels a pole of the weight at the center.
+            lowest = variable(self._names[0]) ** min(terms.orders[0] for terms in wanted) if weight.beside_center else 1
+            needed = [*separate(square * lowest * lowest), *separate(square * function * lowest)]
+            try:
+                self._domains, self.has_square = self._survey([*needed, *self._square_products]), True
+            except NoLimitError:
+                self._domains, self.has_square = self._survey(needed), False
+        bits = max(working_bits(distributions, self._top.degree), *(domain.bits for domain in self._domains))
+        self._bits = 64 * math.ceil(bits / 64)
+
+    def _survey(self, products: Products) -> list[Domain]:
+        """Each variable's domain for these integrands. Notes the factors that couple variables."""
+        factors = dict.fromkeys(factor for own in products for factor in own)
         self._coupled = [factor for factor in factors if len(factor.names) > 1]
         kinks = {node: None for factor in self._coupled for node in walk(factor) if node.op in _KINKS}
-        self._domains = [
-            survey(distribution, [part for part in (*factors, *kinks) if part.names == (name,)], self._top.degree)
-            for name, distribution in zip(target.names, distributions, strict=True)
-        ]
-        for factor, (name, domain) in itertools.product(self._coupled, zip(target.names, self._domains, strict=True)):
+        distributions = dict(zip(self._names, self._distributions, strict=True))
+        domains = {
+            name: survey(distribution, [part for part in (*factors, *kinks) if part.names == (name,)], self._top.degree)
+            for name, distribution in distributions.items()
+        }
+        for factor, (name, domain) in itertools.product(self._coupled, domains.items()):
             if name in factor.names and domain.bits:
-                require_bounded(factor, name, domain, dict(zip(target.names, distributions, strict=True)))
-        cancellation = max(Chebyshev.covering(*each.central_range).bits(self._top.degree) for each in distributions)
-        bits = max(2 * cancellation + 4 * self._top.degree, *(domain.bits for domain in self._domains))
-        self._bits = -(-bits // 64) * 64
-        self.has_square = all(domain.has_squares for domain in self._domains)
+                require_bounded(factor, name, domain, distributions)
+        return list(domains.values())
 
     def resolution(self, level: Level, terms: Terms) -> arb:
         """What the rules can resolve, in units of a coefficient's spread."""
@@ -240,19 +198,18 @@ class Ladder:
                     if integrals is None:
                         return
                     level = self._level(integrals)
-                    if self._bits >= _MOST_BITS or self._is_precise(level, integrals):
+                    if self._bits >= MOST_BITS // 2 or self._is_precise(level, integrals):
                         break
                 self._bits *= 2
             yield level
 
     def _integrals(self, number: int) -> Integrals | None:
         """None once the rules would be too large."""
-        axes = []
-        for axis in range(len(self._names)):
-            if (rule := self._rule(axis, number)) is None:
-                return None
-            axes.append(Orthonormal(rule, self._top.degree))
-        integrals = Integrals(self._names, tuple(axes))
+        rules = tuple(rule for axis in range(len(self._names)) if (rule := self._rule(axis, number)))
+        if len(rules) < len(self._names):
+            return None
+        axes = None if self._weight_products else tuple(Orthonormal(rule, self._top.degree) for rule in rules)
+        integrals = Integrals(self._names, rules, axes)
         return integrals if integrals.can_afford([self._coupled]) else None
 
     def _rule(self, axis: int, number: int) -> Quadrature | None:
@@ -268,28 +225,24 @@ class Ladder:
         return gauss_rule(domain.distribution, size) if size <= _MOST_GAUSS_NODES and number < 12 else None
 
     def _level(self, integrals: Integrals) -> Level:
-        square = None
+        square, variables = None, len(self._names)
         if self.has_square and integrals.can_afford(self._square_products):
-            square = integrals.coordinates(self._square_products, Terms.up_to(0, len(self._names)))[0]
-        return Level(integrals.axes, integrals.coordinates(self._products, self._top), square, self._bits)
+            square = integrals.means(self._square_products, Terms.up_to(0, variables))[0]
+        means = integrals.means(self._products, self._top)
+        if integrals.axes:
+            return Level(integrals.axes, means, square, self._bits)
+        moments = integrals.means(self._weight_products, Terms.up_to(2 * self._top.degree, variables))
+        return WeightedLevel((), means, square, self._bits, moments)
 
     def _is_precise(self, level: Level, integrals: Integrals) -> bool:
         """Whether rounding at this precision is negligible beside the smallest residual asked for."""
-        if not all_finite(level.coordinates) or not all_finite(level.spread(self._top)):
-            return False
-        if self._deepest is None or not integrals.is_exact([*self._products, *self._square_products]):
+        is_exact = integrals.is_exact([*self._products, *self._square_products, *self._weight_products])
+        if not all_finite(level.means) or not all_finite(level.spread(self._top if level.axes else self._widest)):
+            return not (is_exact or level.axes)
+        if self._deepest is None or not is_exact:
             return True
         scales = level.spread(self._deepest) * level.finest_scale(self._deepest)
         return is_settled(level.solution(self._deepest), scales, level.floor_square(self._deepest))
-
-
-# The limit of g(a·x) under normal inputs, such as a neuron's output, in any number of variables.
-#
-# Whatever is orthogonal to u = a·x is independent of it, so the projection is that of g in the one variable u.
-
-
-_INDEX = "a·x"
-"""A name that no variable of a user can have."""
 
 
 def direction_of(target: Target, distributions: Sequence[Distribution]) -> list[Expression] | None:
@@ -314,7 +267,10 @@ def _pivot(direction: Sequence[Expression]) -> int:
 
 
 class SingleIndexLadder:
-    """As a Ladder, from the levels of g."""
+    """As a Ladder, for a target g(a·x) under normal inputs, such as a neuron's output, in any number of variables.
+
+    Whatever is orthogonal to u = a·x is independent of it, so the projection is that of g in the one variable u.
+    """
 
     def __init__(
         self,
@@ -353,107 +309,3 @@ class SingleIndexLadder:
             axes = tuple(Orthonormal(gauss_rule(each, top.degree + 2), top.degree) for each in self._distributions)
             coordinates, floor = Frame(top, axes).from_powers(powers), level.floor_square(self._line)
             return Level(axes, coordinates, None if floor is None else floor + coordinates @ coordinates, level.bits)
-
-
-_UNSETTLED = "its integrals did not settle on the largest rule that is affordable"
-_FINAL, _USABLE = 1e-14, 1e-4
-"""The relative changes between levels at which refining stops, and below which a limit is reported at all."""
-
-
-class Limit(Struct, frozen=True, eq=False, dict=True):
-    """The limit for one choice of terms."""
-
-    terms: Terms
-    polynomials: Polynomials
-    """L, with the quadrature's error in its radii."""
-    complete: Polynomials
-    """The limit of all the terms up to this degree."""
-    floor: float
-    """The RMS error of `complete`: infinite where the target's square diverges, NaN if unknown."""
-    zero_scale: Floats
-    """The size against which a zero coefficient's digits are counted."""
-    level: Level
-
-    @cached_property
-    def frame(self) -> Frame:
-        """Orthonormal under the distribution."""
-        return self.level.frame(self.terms)
-
-    @property
-    def coordinates(self) -> Floats:
-        """The target's, in `frame`."""
-        return midpoints(self.level.coordinates[: self.frame.terms.count])
-
-    def rms_error(self, polynomials: Polynomials) -> Floats:
-        """Against the target, under the distribution, by Pythagoras."""
-        return np.hypot(self.floor, norm(polynomials.completed(self.terms).minus_in(self.frame, self.complete)))
-
-
-@lru_cache(maxsize=64)
-def find_limits(
-    target: Target, distributions: tuple[Distribution, ...], wanted: tuple[Terms, ...]
-) -> dict[Terms, Limit | str]:
-    """For each choice of terms its limit, or the reason why it has none."""
-    found: dict[Terms, Limit | str] = dict.fromkeys(wanted, _UNSETTLED)
-    pending = list(wanted)
-    try:
-        ladder: Ladder | SingleIndexLadder
-        if direction := direction_of(target, distributions):
-            ladder = SingleIndexLadder(target, distributions, wanted, direction)
-        else:
-            ladder = Ladder(target, distributions, wanted)
-        levels = ladder.levels()
-        coarse = next(levels, None)
-        while pending and coarse and (fine := next(levels, None)):
-            for terms in pending.copy():
-                found[terms], is_final = _compare(target, terms, ladder, coarse, fine)
-                if is_final:
-                    pending.remove(terms)
-            coarse = fine
-    except NoLimitError as error:
-        return dict.fromkeys(wanted, _reason(error, target))
-    return found
-
-
-def _reason(error: NoLimitError, target: Target) -> str:
-    if error.name not in target.names:
-        return str(error)
-    center = target.center[target.names.index(error.name)]
-    return f"{error}, near {Target(target.written, (error.name,), (center,)).place([error.offset])}"
-
-
-def _compare(
-    target: Target, terms: Terms, ladder: Ladder | SingleIndexLadder, coarse: Level, fine: Level
-) -> tuple[Limit | str, bool]:
-    """The limit with the two levels' difference as its error, and whether a finer level could add nothing."""
-    with ctx.workprec(fine.bits):
-        spread, taylor = fine.spread(terms), target.taylor(terms, fine.bits)
-        if target.is_reproduced_by(terms):
-            is_final = abs(float(spread[-1] / coarse.spread(terms)[-1]) - 1) < 1e-10
-            return Limit(terms, taylor, taylor.completed(terms), 0.0, np.zeros(terms.count), fine), is_final
-        solution, scales = fine.solution(terms), spread * fine.scale(terms)
-        changes, least_errors = np.abs(solution - coarse.solution(terms)), spread * ladder.resolution(fine, terms)
-        gaps = solution - taylor.anchor
-        is_final = is_usable = True
-        for change, value, gap, scale, least_error in zip(changes, solution, gaps, scales, least_errors, strict=True):
-            size, blur = abs(value).mid(), value.rad() + BELOW_FLOATS
-            least = min(size, abs(gap).mid()) if gap.is_finite() else size
-            is_final &= _is_below(change, 4 * blur, least * _FINAL, least_error)
-            is_usable &= _is_below(change + value.rad(), 8 * BELOW_FLOATS, size * _USABLE, scale * _USABLE)
-        floor = math.nan if ladder.has_square else math.inf
-        square, earlier = fine.floor_square(terms), coarse.floor_square(terms)
-        if square is not None and earlier is not None:
-            change = abs(square - earlier)
-            is_final &= _is_below(change, square * 100 * _FINAL, 4 * square.rad(), BELOW_FLOATS**2)
-            if _is_below(change + square.rad(), square * _USABLE, BELOW_FLOATS):
-                floor = float(root(square))
-        # Slow convergence, as across a kink between variables, leaves more than the last change.
-        errors = (changes if is_final else changes * 8) + least_errors / 4
-        own = Polynomials(widened(solution, errors))
-        complete = own if terms.is_complete else Polynomials(fine.solution(terms.completed))
-        limit = Limit(terms, own, complete, floor, midpoints(scales), fine)
-    return limit if is_usable else _UNSETTLED, is_final
-
-
-def _is_below(value: arb, *bounds: arb) -> bool:
-    return any(value.mid() <= bound.mid() for bound in bounds)

@@ -9,8 +9,10 @@ from flint import arb, arb_mat, ctx, fmpq
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from taylorfit.data.weights import Weight
 from taylorfit.expression.breakpoints import Breakpoint, find_breakpoints
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, Target, growth, just_wider
+from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (
     EPSILON,
     Balls,
@@ -29,21 +31,23 @@ from taylorfit.polynomial.batch import Polynomials, pick
 from taylorfit.polynomial.frames import Box, Chebyshev, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 
-# A one-variable target as a Chebyshev series, split into an exact head and a float64 tail.
-#
-# Least squares reproduces the head, a polynomial of its own degree, so only the tail is fitted.
-# The tail keeps float64's full relative accuracy however small it is.
-
-
 _MOST_NODES = 400
 _NEGLIGIBLE = arb((1, -57))
 """Coefficients this far below the tail's largest are dropped."""
 
-BELOW_FLOATS = arb((1, -1100))
-"""A ball this narrow that holds zero is zero in float64."""
+_EVEN_WEIGHTS = 100
+"""A weight that stays within this factor of its median costs the float64 residual two digits at most."""
+_ZOOM = np.linspace(-1, 1, 33)
+_ZOOMS = 4
+"""Each narrows a bracket 16-fold, and a smooth peak's height converges with the square of that."""
 
 
 class ChebyshevSeries(Struct, frozen=True, eq=False):
+    """A target in one variable, to be split into an exact head, which least squares reproduces, and a float64 tail.
+
+    The tail keeps float64's full relative accuracy however small it is.
+    """
+
     axis: Chebyshev
     coefficients: Balls
     bits: int
@@ -134,9 +138,6 @@ def _largest(values: Balls) -> arb:
     return max(abs(value).mid() for value in values)
 
 
-# The error of fitted polynomials against the target, accurate relative to itself however small it is.
-
-
 class Residual(Struct, frozen=True):
     """Rows of polynomials in a frame, each plus the same function `rest`."""
 
@@ -145,23 +146,44 @@ class Residual(Struct, frozen=True):
     rest: Callable[[Floats], Floats] | None = None
     noise: float = 0.0
     """The absolute rounding error of a value, where that is not just relative to the residual."""
+    weight: Weight | None = None
 
     def at(self, points: Floats) -> Floats:
         """Every row at points of shape (variables, m)."""
-        values = self.coefficients @ self.frame.values(points)
-        return values if self.rest is None else values + self.rest(points)
+        return self._weighted(points, lambda basis: self.coefficients @ basis)
 
     def each_at(self, rows: Indices, points: Floats) -> Floats:
         """Row rows[i] at points[:, i], for points of shape (variables, len(rows), m)."""
-        values = (pick(self.coefficients, rows)[:, None] @ self.frame.values(points).swapaxes(0, 1))[:, 0]
-        return values if self.rest is None else values + self.rest(points)
+        return self._weighted(
+            points, lambda basis: (pick(self.coefficients, rows)[:, None] @ basis.swapaxes(0, 1))[:, 0]
+        )
+
+    def _weighted(self, points: Floats, combine: Callable[[Floats], Floats]) -> Floats:
+        points = self.weight.off_pole(points) if self.weight else points
+        values = combine(self.frame.values(points))
+        values = values if self.rest is None else values + self.rest(points)
+        return values * self.weight(points) if self.weight else values
 
     def plus(self, frame: Frame, coefficients: Floats) -> "Residual":
         return replace(self, coefficients=self.coefficients + self.frame.change_from(frame) @ coefficients)
 
 
-def residual_of(polynomials: Polynomials, terms: Terms, target: Target, box: Box, top: int = 0) -> Residual:
-    """polynomials − target, for points in the box. Fits of degrees up to `top` share one expansion."""
+def residual_of(
+    polynomials: Polynomials, terms: Terms, target: Target, box: Box, weight: Weight | None = None, top: int = 0
+) -> Residual:
+    """weight · (polynomials − target), for points in the box. Fits of degrees up to `top` share one series."""
+    if weight is None:
+        return _plain_residual(polynomials, terms, target, box, top)
+    sizes = np.abs(weight(weight.off_pole(_probes(box, with_edges=True))))
+    if sizes.max() <= _EVEN_WEIGHTS * np.median(sizes):
+        plain = _plain_residual(polynomials, terms, target, box, top)
+        return replace(plain, noise=plain.noise * float(sizes.max()), weight=weight)
+    # The weight magnifies the residual where it is smallest, so only what is subtracted exactly will do.
+    frame, anchor = Frame.covering(terms, box), Polynomials(polynomials.anchor)
+    return Residual(frame, polynomials.minus_in(frame, anchor), _exact_rest(anchor, frame, target, box), weight=weight)
+
+
+def _plain_residual(polynomials: Polynomials, terms: Terms, target: Target, box: Box, top: int) -> Residual:
     frame, polynomials = Frame.covering(terms.completed, box), polynomials.completed(terms)
     if target.is_reproduced_by(frame.terms):
         return Residual(frame, polynomials.minus_in(frame, target.taylor(frame.terms, frame.bits)))
@@ -173,8 +195,7 @@ def residual_of(polynomials: Polynomials, terms: Terms, target: Target, box: Box
         return Residual(Frame(Terms.up_to(len(tail) - 1), frame.axes), coefficients)
     coefficients = polynomials.minus_in(frame, Polynomials.zero(frame.terms.count))
     plain = Residual(frame, coefficients, lambda points: -target.floats(points)[0])
-    rng = np.random.default_rng(0)
-    probes = np.array([rng.uniform(low, high, 64) for low, high in box])
+    probes = _probes(box)
     noise = (
         np.nan_to_num(np.sort(target.floats(probes)[1])[32])
         + 8 * EPSILON * np.abs(np.nan_to_num(coefficients)).sum(axis=1).max()
@@ -182,33 +203,36 @@ def residual_of(polynomials: Polynomials, terms: Terms, target: Target, box: Box
     if not (np.abs(plain.at(probes)).max(axis=1) < noise * 1e8).any():
         return replace(plain, noise=float(noise))
     anchor = Polynomials(polynomials.anchor)
-    return Residual(frame, polynomials.minus_in(frame, anchor), _exact_rest(anchor, frame, target))
+    return Residual(frame, polynomials.minus_in(frame, anchor), _exact_rest(anchor, frame, target, box))
 
 
-def _exact_rest(anchor: Polynomials, frame: Frame, target: Target) -> Callable[[Floats], Floats]:
+def _probes(box: Box, with_edges: bool = False) -> Floats:
+    """Points inside the box, and with `with_edges` two corners and the point nearest to the center."""
+    rng, (low, high) = np.random.default_rng(0), np.array(box).T
+    inside = np.array([rng.uniform(*side, 64) for side in box])
+    return np.column_stack([inside, low, high, np.clip(0, low, high)]) if with_edges else inside
+
+
+def _exact_rest(anchor: Polynomials, frame: Frame, target: Target, box: Box) -> Callable[[Floats], Floats]:
     """anchor − target, subtracted in ball arithmetic."""
     coefficients = centres(anchor.anchor)
 
     def rest(points: Floats) -> Floats:
         exact = [balls(x.ravel()) for x in points]
-        bits = frame.bits + 128
+        bits = Frame.covering(frame.terms.completed, box).bits + 128
         while True:
             with ctx.workprec(bits):
                 basis = frame.terms.tensor_values([powers_of(x, frame.terms.degree) for x in exact])
                 values = coefficients @ basis - target.balls(exact)
-            if bits > 1200 or max(value.rel_accuracy_bits() for value in values[:16]) > 64:
+            nearest = values[np.abs(points).sum(axis=0).argmin()]  # to the center, where a weight may have its pole
+            if (
+                bits > 1200
+                or min(max(value.rel_accuracy_bits() for value in values[:16]), nearest.rel_accuracy_bits()) > 64
+            ):
                 return midpoints(values).reshape(points.shape[1:])
             bits *= 2
 
     return rest
-
-
-# Where a residual is largest on a box.
-
-
-_ZOOM = np.linspace(-1, 1, 33)
-_ZOOMS = 4
-"""Each narrows a bracket 16-fold, and a smooth peak's height converges with the square of that."""
 
 
 def largest(residual: Residual, target: Target, box: Box) -> Floats:
@@ -218,6 +242,8 @@ def largest(residual: Residual, target: Target, box: Box) -> Floats:
         return np.array([_search_box(residual, row, box) for row in range(count)])
     if residual.rest is not None and not (rate := least_growth(target, *box[0])) > POLE_GROWTH:
         return np.full(count, math.nan if math.isnan(rate) else math.inf)
+    if residual.weight and weight_poles(residual.weight, *box[0]):
+        return np.full(count, math.inf)
     rows, _, heights = peaks(residual, scan_points(residual, target, *box[0]), share=0.9)
     found = np.full(count, math.nan)
     np.fmax.at(found, rows, heights)
@@ -227,6 +253,11 @@ def largest(residual: Residual, target: Target, box: Box) -> Floats:
 def least_growth(target: Target, low: float, high: float) -> float:
     """The most singular `growth` of the target on an interval."""
     return float(np.min([0.0, *(rate for _, rate in _growths(target, low, high))]))
+
+
+def weight_poles(weight: Weight, low: float, high: float) -> set[float]:
+    """Those that no zero of the residual cancels."""
+    return poles(weight.factor, low, high) - ({0.0} if weight.beside_center else set())
 
 
 def poles(target: Target, low: float, high: float) -> set[float]:
@@ -247,9 +278,10 @@ def _growths(target: Target, low: float, high: float) -> list[tuple[float, float
 
 def scan_points(residual: Residual, target: Target, low: float, high: float, least: int = 0) -> Floats:
     """Ascending points that separate the residual's peaks."""
-    if residual.rest is None:
+    if residual.rest is None and residual.weight is None:
         return _spaced(low, high, least + 8 * residual.frame.terms.count)
-    rough = [point.position for point in breakpoints_within(target, low, high)]
+    functions = [target, residual.weight.factor] if residual.weight else [target]
+    rough = [point.position for function in functions for point in breakpoints_within(function, low, high)]
     return _graded(_spaced(low, high, 2048 + 32 * residual.frame.terms.count), rough)
 
 

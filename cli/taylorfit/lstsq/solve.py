@@ -1,54 +1,133 @@
-"""Least squares on a sample, right to the last digit that can be had at a sane cost.
+"""The one door to least squares, right to the last digit that can be had at a sane cost.
 
-Every fit is first made in float64 with an error bound, for all draws and degrees at once.
-One that falls short is made again with ball arithmetic.
+A sample is first fitted in float64 with an error bound, for all its draws and degrees at once. A draw that falls short
+is refined, and if that fails solved outright in balls.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
-from flint import arb
+from flint import arb, ctx
 from msgspec import Struct
 from msgspec.structs import replace
 
-from taylorfit.data.measure import MeasuredSample, Sample
+from taylorfit.data.measure import Datasets, Measure, Population, Sample
+from taylorfit.data.samples import TableSample
 from taylorfit.expression.target import Target
+from taylorfit.lstsq import tolerances
 from taylorfit.lstsq.compress import compress, panel_edges
 from taylorfit.lstsq.exact import Nodes, solve_exactly
-from taylorfit.lstsq.gram import Model, Projection, Sums, solve_rounded, sums_from_values, with_known_parts
+from taylorfit.lstsq.gram import Sums, solve_sums, sums_from_values
+from taylorfit.lstsq.limit import find_limits
+from taylorfit.lstsq.model import LeastSquares, Model, Projection, Scatter, Solved
 from taylorfit.lstsq.residual import breakpoints_within, chebyshev_series
-from taylorfit.lstsq.shortcuts import compensated_refinement, exact_refinement, rounded_refinement, sums_from_moments
-from taylorfit.lstsq.tolerances import (
-    MOST_RAW_POINTS,
-    Demand,
-    averaging,
-    compensating_seconds,
-    exact_seconds,
-    refining_seconds,
-)
-from taylorfit.polynomial.balls import norm
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, float_refinement, sums_from_moments
+from taylorfit.lstsq.tolerances import Accuracy, averaging
+from taylorfit.polynomial.balls import Floats, norm
+from taylorfit.polynomial.batch import Estimate, Polynomials, pick
+from taylorfit.polynomial.fit import equal_rows, gathered
 from taylorfit.polynomial.frames import Box, Frame
-from taylorfit.polynomial.terms import Terms
+from taylorfit.polynomial.terms import Indices, Terms
 
-# Making a float64 fit again with more digits, by the cheapest means that supplies them.
-
-
-_MOST_REFINEMENTS = 8
-
-Fits = dict[Model, Projection]
+Projections = dict[Model, Projection]
+_FIRST_DRAW = Datasets(np.zeros(1, np.intp), np.zeros(1))
 
 
-class Escalation(Struct, frozen=True):
-    """For one draw."""
+def solve(
+    models: Sequence[Model], measure: Measure, datasets: Datasets = _FIRST_DRAW, accuracy: Accuracy | None = None
+) -> dict[Model, LeastSquares]:
+    """Each model's fit, with a row for each dataset. Models are solved together because they share the passes.
+
+    Under a distribution a fit may not exist. It is then NaN, and its `status` says why.
+    """
+    if isinstance(measure, Population):
+        wanted = tuple(dict.fromkeys(model.terms for model in models))
+        limits = find_limits(measure.target, measure.distributions, measure.weight, wanted)
+        return {model: limits[model.terms] for model in models}
+    assert isinstance(measure, Sample)
+    accuracy = replace(accuracy or Accuracy(), noise=sorted(set(datasets.noise.tolist()) - {0.0}))
+    found = _project(measure, list(dict.fromkeys(models)), accuracy)
+    return {model: _on_datasets(measure, model, own, datasets, accuracy.repeats) for model, own in found.items()}
+
+
+def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dict[Model, list[Projection]]:
+    """For each model, projections that together cover the sample's draws."""
+    found: dict[Model, list[Projection]] = {model: [] for model in models}
+    for draws, box in sample.by_range(max(model.terms.degree for model in models)):
+        part = sample.only(draws)
+        fits = {
+            model: _refined(part, box, model, fit, accuracy) for model, fit in _in_floats(part, box, models).items()
+        }
+        short = accuracy.to_redo(fits, part)
+        for model, flags in short.items():
+            if (rows := np.flatnonzero(~flags)).size:
+                found[model].append(replace(fits[model].take(rows), draws=draws[rows]))
+        redone = np.flatnonzero(np.any(list(short.values()), axis=0))
+        for rows in [redone] if redone.size and part.is_constant else redone[:, None]:
+            attempts = {model: fits[model].take(rows[:1]) for model, flags in short.items() if flags[rows[0]]}
+            for model, fit in _Retry(part.only(rows[:1]), box, accuracy).improve(attempts).items():
+                found[model].append(replace(fit, draws=draws[rows]))
+    return found
+
+
+def _in_floats(sample: Sample, box: Box, models: Sequence[Model]) -> Projections:
+    """One pass serves all the models with complete terms, and otherwise those with the same terms."""
+    families: dict[Terms | None, list[Model]] = {}
+    for model in models:
+        families.setdefault(None if model.terms.is_complete else model.terms, []).append(model)
+    solved: Projections = {}
+    for family in families.values():
+        nested = list(dict.fromkeys(model.terms for model in family))
+        sums = dict(zip(nested, _sums(sample, box, nested), strict=True))
+        fits = solve_sums(sample, np.arange(len(sample.draws)), [(model, sums[model.terms]) for model in family])
+        solved |= {model: _with_known_parts(fit, model, sample) for model, fit in zip(family, fits, strict=True)}
+    return solved
+
+
+def _sums(sample: Sample, box: Box, nested: Sequence[Terms]) -> list[Sums]:
+    top = max(nested, key=lambda terms: terms.degree)
+    is_simple = top.variables == 1 and top.is_complete and sample.is_plain and not sample.is_decimal
+    if is_simple and sample.target and (series := chebyshev_series(sample.target, *box[0], top.degree)):
+        return sums_from_moments(sample, series, [terms.degree for terms in nested])
+    return sums_from_values(sample, Frame.covering(top, box), nested)
+
+
+def _with_known_parts(fit: Projection, model: Model, sample: Sample) -> Projection:
+    """A target within the terms' span is its own fit, and as many terms as points leave no residual."""
+    if not model.is_ordinary:
+        return fit
+    channels, nothing = fit.channels, Estimate(np.zeros(1), np.zeros(1))
+    if sample.target and sample.target.is_reproduced_by(model.terms):
+        others = {name: own for name, own in channels.items() if name != "target"}
+        channels = {"target": Solved(sample.target.taylor(model.terms), nothing)} | others
+    if sample.n <= model.terms.count:
+        channels = {name: own._replace(rms=nothing) for name, own in channels.items()}
+    return replace(fit, channels=channels)
+
+
+def _refined(sample: Sample, box: Box, model: Model, fit: Projection, accuracy: Accuracy) -> Projection:
+    """One more float64 pass over all the draws is far quicker than exact solves for more than a few of them."""
+    if not (model.is_ordinary and sample.is_random and sample.is_plain) or len(sample.draws) < 4:
+        return fit
+    short = int(accuracy.unmet(model, fit, sample).sum())
+    if short < 0.005 * len(sample.draws):
+        return fit
+    sums = float_refinement(sample, box, fit, averaging(accuracy.repeats))
+    refined = replace(solve_sums(sample, fit.draws, [(model, sums)])[0], geometry=fit.geometry)
+    refined = _with_known_parts(refined, model, sample)
+    return refined if accuracy.unmet(model, refined, sample).sum() <= short else fit
+
+
+class _Retry(Struct, frozen=True):
+    """Makes one draw's float64 fits again with more digits, by the cheapest means that supplies them."""
 
     sample: Sample
     box: Box
-    target: Target | None
-    demand: Demand
+    accuracy: Accuracy
 
-    def improve(self, attempts: Fits) -> Fits:
+    def improve(self, attempts: Projections) -> Projections:
         fits, pending = dict(attempts), list(attempts)
         for model in attempts:
             if refinement := self._refinement(model):
@@ -59,81 +138,82 @@ class Escalation(Struct, frozen=True):
             return fits
         bits = max(self._starting_bits(model, attempts[model]) for model in pending)
         for nodes in self._node_sets({model: fits[model] for model in pending}):
-            exact = solve_exactly(nodes, self._target_for(pending), pending, [fits[model] for model in pending], bits)
-            for model, fit in zip(pending, exact, strict=True):
-                fits[model] = _best_of(with_known_parts(fit, model, self.target, self.sample.n), fits[model])
+            short = {model: fits[model] for model in pending}
+            for model, fit in solve_exactly(nodes, self.sample, self._target_for(pending), short, bits).items():
+                fits[model] = _best_of(_with_known_parts(fit, model, self.sample), fits[model])
             if all(self._is_met(model, fits[model]) for model in pending):
                 break
         return fits
 
     def _is_met(self, model: Model, fit: Projection) -> bool:
-        return not self.demand.unmet(model, fit, self.sample).any()
+        return not self.accuracy.unmet(model, fit, self.sample).any()
 
     def _target_for(self, models: list[Model]) -> Target | None:
         """None where every fit of the target is known already."""
-        if self.target and all(not model.ridge and self.target.is_reproduced_by(model.terms) for model in models):
-            return None
-        return self.target
+        target = self.sample.target
+        is_known = target and all(model.is_ordinary and target.is_reproduced_by(model.terms) for model in models)
+        return None if is_known else target
 
     def _refinement(self, model: Model) -> tuple[Callable[[Projection, int], Sums], float] | None:
         """How to take a fit's sums again in each round and what a round costs, if that beats solving outright."""
         sample, terms = self.sample, model.terms
-        if model.ridge:
+        if not model.is_ordinary or sample.correlation:
             return None
-        if isinstance(sample, MeasuredSample) and terms.variables == 1 and terms.is_complete and self.target is None:
-            if sample.n > MOST_RAW_POINTS:
-                return lambda fit, done: compensated_refinement(sample, fit), compensating_seconds(sample.n, terms)
-        elif 3 * (seconds := refining_seconds(sample.n, terms)) < exact_seconds(sample.n, terms):
-            return lambda fit, done: exact_refinement(sample, self._target_for([model]), fit, 128 + 64 * done), seconds
+        is_line = terms.variables == 1 and terms.is_complete
+        if isinstance(sample, TableSample) and sample.is_plain and is_line and sample.target is None:
+            seconds = tolerances.compensating_seconds(sample.n, terms)
+            if sample.n > tolerances.MOST_RAW_POINTS:
+                return lambda fit, done: compensated_refinement(sample, fit), seconds
+        elif 3 * (seconds := tolerances.refining_seconds(sample.n, terms)) < tolerances.exact_seconds(sample.n, terms):
+            return lambda fit, done: ball_refinement(sample, self._target_for([model]), fit, 128 + 64 * done), seconds
         return None
 
     def _refine(
         self, model: Model, fit: Projection, sums: Callable[[Projection, int], Sums], seconds: float
     ) -> Projection:
-        for done in range(min(int(self.demand.seconds_for(fit, self.sample) / seconds), _MOST_REFINEMENTS)):
+        for done in range(min(int(self.accuracy.seconds_for(fit) / seconds), tolerances.MOST_REFINEMENTS)):
             if not (fit.spread.error < 1e-3 * fit.spread.value).all():
                 break  # too ill-conditioned for float64 to gain anything
-            last, fit = fit, solve_rounded(fit.draws, [(model, sums(fit, done))])[0]
-            fit = with_known_parts(fit, model, self.target, self.sample.n)
+            last, fit = fit, solve_sums(self.sample, fit.draws, [(model, sums(fit, done))])[0]
+            fit = _with_known_parts(fit, model, self.sample)
+            if self.sample.has_noise_apart:
+                fit = replace(fit, deviation=last.deviation, correlation=last.correlation)
             if self._is_met(model, fit) or not 8 * _worst_error(fit) < _worst_error(last):
                 break
         return fit
 
-    def _node_sets(self, fits: Fits) -> Iterator[Callable[[], Nodes]]:
+    def _node_sets(self, fits: Projections) -> Iterator[Callable[[], Nodes]]:
         """Ever costlier stand-ins for the sample, the last of them the sample itself if that is affordable."""
         sample, degree = self.sample, max(model.terms.degree for model in fits)
-        is_long_line = len(self.box) == 1 and sample.n > MOST_RAW_POINTS
-        seconds = exact_seconds(sample.n, Terms.up_to(degree, len(self.box))) * (2 if sample.is_measured else 1)
-        is_affordable = seconds <= max(self.demand.seconds_for(fit, sample) for fit in fits.values())
-        if is_long_line and not sample.is_measured:
+        if sample.correlation or any(model.least_norm for model in fits):
+            yield partial(Nodes.of, sample)
+            return
+        is_long_line = len(self.box) == 1 and sample.n > tolerances.MOST_RAW_POINTS
+        seconds = tolerances.exact_seconds(sample.n, Terms.up_to(degree, len(self.box))) * (1 + sample.is_decimal)
+        is_affordable = seconds <= max(map(self.accuracy.seconds_for, fits.values()))
+        if is_long_line and not sample.is_decimal:
             yield from (self._compressed(panels, degree) for panels in (2 * degree + 16, 32 * degree + 256))
         elif is_long_line and not is_affordable and any(map(_is_ill_conditioned, fits.values())):
-            # Compression rounds a file's labels as float64 does, so it cures nothing but bad conditioning.
+            # Compression rounds decimal labels as float64 does, so it cures nothing but bad conditioning.
             yield self._compressed(2 * degree + 16, degree)
-        if is_affordable or (not is_long_line and (len(self.box) == 1 or self.demand.repeats > 1)):
-            yield self._raw_nodes
+        if is_affordable or (not is_long_line and (len(self.box) == 1 or self.accuracy.repeats > 1)):
+            yield partial(Nodes.of, sample)
 
     def _compressed(self, panels: int, degree: int) -> Callable[[], Nodes]:
-        return compress(self.sample, panel_edges(*self.box[0], panels, self._rough_places(degree), self.sample.n)).nodes
-
-    def _rough_places(self, degree: int) -> list[float]:
-        if self.target is None or chebyshev_series(self.target, *self.box[0], degree) is not None:
-            return []
-        return [*self.box[0], *(point.position for point in breakpoints_within(self.target, *self.box[0]))]
-
-    def _raw_nodes(self) -> Nodes:
-        points, labels, weights = self.sample.exact()
-        weighted = labels if labels is None or weights is None else labels * weights
-        return Nodes(points, self.sample.n, weights, weighted, arb(0) if labels is None else labels @ weighted)
+        target, weight, side = self.sample.target, self.sample.weight, self.box[0]
+        rough = [point.position for point in breakpoints_within(weight.factor, *side)] if weight else []
+        if target and chebyshev_series(target, *side, degree) is None:
+            rough += [*side, *(point.position for point in breakpoints_within(target, *side))]
+        return compress(self.sample, panel_edges(*side, panels, rough, self.sample.n)).nodes
 
     def _starting_bits(self, model: Model, attempt: Projection) -> int:
         """Enough, as a rule, for the Gram matrix's condition and for a residual far below the target."""
         bits = 2 * Frame.covering(model.terms.completed, self.box).bits - 64
-        if attempt.target is not None:
-            size = norm(attempt.target.polynomials.minus_in(attempt.frame, Polynomials.zero(model.terms.count)))
-            smallness = float(np.log2(size[0] / attempt.target.rms.value[0]))
+        if own := attempt.channels.get("target"):
+            size = norm(own.polynomials.minus_in(attempt.frame, Polynomials.zero(model.terms.count)))
+            smallness = float(np.log2(size[0] / own.rms.value[0]))
             bits += int(2 * smallness) if math.isfinite(smallness) and smallness > 0 else 0
-        return -(-bits // 64) * 64
+        return 64 * math.ceil(bits / 64)
 
 
 def _is_ill_conditioned(fit: Projection) -> bool:
@@ -142,80 +222,91 @@ def _is_ill_conditioned(fit: Projection) -> bool:
 
 def _worst_error(fit: Projection) -> float:
     """In units of each coefficient's standard error."""
-    errors = [own.polynomials.rounded.error / fit.spread.value for own in (fit.target, fit.labels) if own]
-    return float(np.max(errors))
+    return float(np.max([own.polynomials.rounded.error / fit.spread.value for own in fit.channels.values()]))
 
 
 def _best_of(new: Projection, old: Projection) -> Projection:
     """Compressed labels lose digits to cancellation that a pilot head may have kept."""
-    if new.labels is None or old.labels is None or not new.labels.rms.error[0]:
+    name, own = list(new.channels.items())[-1]
+    if name == "target" or not own.rms.error[0]:
         return new
-    rms = min(new.labels.rms, old.labels.rms, key=lambda estimate: np.nan_to_num(estimate.error[0], nan=np.inf))
-    return old if _worst_error(old) < _worst_error(new) else replace(new, labels=new.labels._replace(rms=rms))
+    rms = min(own.rms, old.channels[name].rms, key=lambda estimate: np.nan_to_num(estimate.error[0], nan=np.inf))
+    if _worst_error(old) < _worst_error(new):
+        return old
+    return replace(new, channels=new.channels | {name: own._replace(rms=rms)})
 
 
-def project(
-    sample: Sample, target: Target | None, models: Sequence[Model], demand: Demand
-) -> dict[Model, list[Projection]]:
-    """For each model, projections that together cover the sample's draws."""
-    found: dict[Model, list[Projection]] = {model: [] for model in models}
-    for draws, box in sample.by_range(max(model.terms.degree for model in models)):
-        part = sample.only(draws)
-        rounded = _solve_rounded(part, box, target, models)
-        for model, fit in rounded.items():
-            rounded[model] = _refined(part, box, target, model, fit, demand)
-        short = demand.to_redo(rounded, part)
-        for model, flags in short.items():
-            if (rows := np.flatnonzero(~flags)).size:
-                found[model].append(replace(rounded[model].take(rows), draws=draws[rows]))
-        redone = np.flatnonzero(np.any(list(short.values()), axis=0))
-        for rows in [redone] if redone.size and part.is_constant else redone[:, None]:
-            attempts = {model: rounded[model].take(rows[:1]) for model, flags in short.items() if flags[rows[0]]}
-            for model, fit in Escalation(part.only(rows[:1]), box, target, demand).improve(attempts).items():
-                found[model].append(replace(fit, draws=draws[rows]))
-    return found
+def _on_datasets(
+    sample: Sample, model: Model, projections: list[Projection], datasets: Datasets, repeats: int
+) -> LeastSquares:
+    """The channels put together: a row for each dataset's labels, and in `noiseless` for its target."""
+    owner, local = np.empty((2, len(sample.draws)), np.intp)
+    for number, projection in enumerate(projections):
+        owner[projection.draws], local[projection.draws] = number, np.arange(len(projection.draws))
+    owner, draw = owner[datasets.draw], local[datasets.draw]
 
+    part, place = np.empty((2, len(draw)), np.intp)
+    scatters, noiseless, labelled, spreads, deviations = [], [], [], [], []
+    for number, rows in enumerate(equal_rows(owner)):
+        projection, own = projections[owner[rows[0]]], draw[rows]
+        part[rows], place[rows] = number, np.arange(len(rows))
+        exact, labels = _summed(sample, projection, own, datasets.noise[rows], averaging(repeats))
+        scatters.append(Scatter(projection.geometry, projection.correlation))
+        noiseless.append((rows, exact))
+        labelled.append((rows, labels))
+        spreads.append((rows, pick(projection.spread.value, own)))
+        deviations.append((rows, pick(projection.deviation.value, own)))
 
-def _refined(
-    sample: Sample, box: Box, target: Target | None, model: Model, fit: Projection, demand: Demand
-) -> Projection:
-    """One more float64 pass over all the draws is far quicker than exact solves for more than a few of them."""
-    if model.ridge or not sample.is_random or len(sample.draws) < 4:
-        return fit
-    short = int(demand.unmet(model, fit, sample).sum())
-    if short < 0.005 * len(sample.draws):
-        return fit
-    sums = rounded_refinement(sample, box, target, fit, averaging(demand.repeats))
-    refined = with_known_parts(
-        replace(solve_rounded(fit.draws, [(model, sums)])[0], gram=fit.gram), model, target, sample.n
+    rms, target_rms = (gathered([(rows, own[1]) for rows, own in parts]) for parts in (labelled, noiseless))
+    freedom = sample.n - model.rank
+    estimated = rms * (math.sqrt(sample.n / freedom) if freedom > 0 else math.nan)
+    levels = sample.noise_levels(datasets, estimated)[:, None]
+    # A table's labels have no digits to give beyond their own, however small their residual is.
+    size = np.fmax(np.fmax(rms, target_rms), sample.label_size)
+    fit = LeastSquares(
+        terms=model.terms,
+        box=sample.extent,
+        parts=[own[0] for _, own in labelled],
+        part=part,
+        place=place,
+        draw=draw,
+        scatters=scatters,
+        rms=rms,
+        spread=gathered(spreads),
+        deviation=gathered(deviations) / math.sqrt(sample.n),
+        noise=levels,
+        residual_size=size,
     )
-    return refined if demand.unmet(model, refined, sample).sum() <= short else fit
+    if sample.target is None:
+        return fit
+    return replace(fit, noiseless=replace(fit, parts=[own[0] for _, own in noiseless], rms=target_rms))
 
 
-def _solve_rounded(sample: Sample, box: Box, target: Target | None, models: Sequence[Model]) -> dict[Model, Projection]:
-    solved = {}
-    for family in _families(models):
-        problems = list(zip(family, _sums(sample, box, target, family), strict=True))
-        for model, fit in zip(family, solve_rounded(np.arange(len(sample.draws)), problems), strict=True):
-            solved[model] = with_known_parts(fit, model, target, sample.n)
-    return solved
+def _summed(
+    sample: Sample, projection: Projection, draws: Indices, noise: Floats, share: float
+) -> tuple[tuple[Polynomials, Floats], tuple[Polynomials, Floats]]:
+    """The fit and its residual's RMS on these draws: of the target, and of the labels or of target + level · noise.
 
+    A random draw keeps only the `share` of its error bound that is left in the mean over the repeats.
+    """
+    fits = {
+        name: (own.polynomials.take(draws), pick(own.rms.cleaned(), draws)) for name, own in projection.channels.items()
+    }
+    exact, rms = next(iter(fits.values()))
+    if sample.is_random:
+        exact = replace(exact, shifts=tuple(shift.averaged(share) for shift in exact.shifts))
+    if "noise" not in fits or not noise.any():
+        return (exact, rms), fits.get("labels", (exact, rms))
 
-def _families(models: Sequence[Model]) -> Iterator[list[Model]]:
-    """Models that one pass serves: all those with complete terms, and otherwise those with the same terms."""
-    keys = [None if model.terms.is_complete else model.terms for model in models]
-    for key in dict.fromkeys(keys):
-        yield [model for model, own in zip(models, keys, strict=True) if own == key]
-
-
-def _sums(sample: Sample, box: Box, target: Target | None, family: Sequence[Model]) -> list[Sums]:
-    nested = list(dict.fromkeys(model.terms for model in family))
-    top = max(nested, key=lambda terms: terms.degree)
-    expansion = None
-    if target is not None and top.variables == 1 and top.is_complete and not sample.is_measured:
-        expansion = chebyshev_series(target, *box[0], top.degree)
-    if expansion is None:
-        sums = sums_from_values(sample, Frame.covering(top, box), target, nested)
+    unit, cosine, added = (
+        projection.channels["noise"].polynomials,
+        pick(projection.cosine, draws),
+        noise * fits["noise"][1],
+    )
+    noisy_rms = np.hypot(rms + cosine * added, np.sqrt(1 - np.minimum(cosine**2, 1)) * added)
+    if projection.geometry.exact and not exact.shifts and (noise == noise[0]).all():
+        with ctx.workprec(projection.geometry.exact[1]):
+            noisy = Polynomials(exact.anchor + unit.anchor * arb(repr(float(noise[0]))))
     else:
-        sums = sums_from_moments(sample, expansion, [terms.degree for terms in nested])
-    return [sums[nested.index(model.terms)] for model in family]
+        noisy = exact.plus(unit.as_shift(projection.frame).averaged(share).take(draws).times(noise))
+    return (exact, rms), (noisy, noisy_rms)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taylorfit.analysis.gap import CAUSES
+from taylorfit.analysis.chain import CAUSES
 from taylorfit.output.text import listed
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Indices

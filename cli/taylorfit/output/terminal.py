@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from taylorfit.analysis.gap import CAUSES
+from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers

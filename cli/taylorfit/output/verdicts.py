@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taylorfit.analysis.gap import CAUSES
+from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import SCATTER, UNSPLIT, main_causes, owners, term_places, varied_keys
 from taylorfit.output.numbers import described, has_values, number, numbers

@@ -1,9 +1,11 @@
 """Ball arithmetic (python-flint's `arb`) held in numpy object arrays."""
 
 import math
+import operator
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -91,6 +93,28 @@ def all_finite(values: Balls) -> bool:
 def root(square: arb) -> arb:
     """The square root of a ball that holds a non-negative number, with exact 0 where it may be zero."""
     return square.sqrt() if square > 0 else arb(0)
+
+
+def inverse_of(gram: Balls) -> Balls | None:
+    """Of a positive definite matrix, or None where this precision cannot show it to be one."""
+    # Equilibrating by powers of two keeps flint's matrix routines on their fast, accurate path.
+    scales = balls((1, -exponent([value]) // 2) for value in gram.diagonal())
+    inverse = entries(matrix(gram * scales * scales[:, None]).inv(nonstop=True)) * scales * scales[:, None]
+    return inverse if all_finite(inverse) and all(value > 0 for value in inverse.diagonal()) else None
+
+
+def cholesky(gram: Balls) -> Balls:
+    """The lower-triangular L with L·Lᵀ = gram."""
+    lower = zeros(*gram.shape)
+    for k in range(len(gram)):
+        column = gram[k:, k] - lower[k:, : k + 1] @ lower[k, : k + 1]
+        lower[k:, k] = column / column[0].sqrt()
+    return lower
+
+
+def product(*factors: Balls) -> Balls:
+    """Of matrices, by flint, which is far quicker than numpy's loop over objects."""
+    return entries(reduce(operator.mul, map(matrix, factors)))
 
 
 def power_sums(x: Balls, weights: Balls, count: int) -> Balls:

@@ -50,9 +50,9 @@ class Estimate(Struct, frozen=True):
         return np.clip(digits, 0, MOST_DIGITS)
 
 
-def within_taylor(scale: Floats, taylor: "Polynomials") -> Floats:
+def within_taylor(scale: Floats, taylor: Estimate) -> Floats:
     """A scale for zeros, held to the size of Taylor's coefficient: an error above that has resolved nothing."""
-    size = np.abs(taylor.rounded.value)
+    size = np.abs(taylor.value)
     return np.where(size > 0, np.minimum(scale, size), scale)
 
 

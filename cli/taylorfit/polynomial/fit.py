@@ -1,11 +1,12 @@
 """A batch of fitted polynomials: what a solver returns, what is stored, and all that a plot or an export needs."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from flint import arb
 from msgspec import Struct
-from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.batch import Estimate, Polynomials, pick
@@ -31,11 +32,19 @@ class Fit(Struct, frozen=True, eq=False, kw_only=True):
     covariance: Floats | None = None
     """(terms, terms): of the coefficients, from the labels' noise."""
     status: str = "ok"
+    """Or else how its engine ended, or why it does not exist."""
 
     @staticmethod
     def of(polynomials: Polynomials, terms: Terms, box: Box) -> "Fit":
         rows = np.arange(max((len(shift.coefficients) for shift in polynomials.shifts), default=1))
         return Fit(terms=terms, box=box, parts=[polynomials], part=np.zeros_like(rows), place=rows)
+
+    @staticmethod
+    def joined(parts: list[tuple[Indices, Polynomials]], terms: Terms, box: Box) -> "Fit":
+        """From the polynomials of each set of rows."""
+        part = gathered([(rows, np.full(len(rows), number)) for number, (rows, _) in enumerate(parts)])
+        place = gathered([(rows, np.arange(len(rows))) for rows, _ in parts])
+        return Fit(terms=terms, box=box, parts=[own for _, own in parts], part=part, place=place)
 
     @staticmethod
     def missing(terms: Terms, box: Box) -> "Fit":
@@ -77,10 +86,6 @@ class Fit(Struct, frozen=True, eq=False, kw_only=True):
         part, place = pick(self.part, rows), pick(self.place, rows)
         return Fit(terms=self.terms, box=self.box, parts=self.parts, part=part, place=place)
 
-    def with_parts(self, change: Callable[[Polynomials], Polynomials], terms: Terms) -> "Fit":
-        """The fit in other terms, to which `change` takes each part."""
-        return replace(self.take(np.arange(len(self))), terms=terms, parts=list(map(change, self.parts)))
-
     def each(self, measure: Callable[[Polynomials], Floats]) -> Floats:
         """A function of polynomials, which gives a row for each, on all the rows."""
         return gathered([(rows, measure(own)) for rows, own in self.by_part()])
@@ -108,11 +113,11 @@ def equal_rows(keys: Indices) -> list[Indices]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def gathered(parts: list[tuple[Indices, Floats]]) -> Floats:
+def gathered(parts: list[tuple[Indices, NDArray[Any]]]) -> NDArray[Any]:
     """One array from the values at each set of rows. A lone part stays as it is, and so may be a single row."""
     if len(parts) == 1:
         return parts[0][1]
-    whole = np.empty((sum(len(rows) for rows, _ in parts), *parts[0][1].shape[1:]))
+    whole = np.empty((sum(len(rows) for rows, _ in parts), *parts[0][1].shape[1:]), parts[0][1].dtype)
     for rows, values in parts:
         whole[rows] = values
     return whole

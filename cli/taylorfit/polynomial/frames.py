@@ -141,6 +141,14 @@ class Frame(Struct, frozen=True, dict=True):
         """Takes coefficients in this frame to coefficients of powers."""
         return np.ldexp(self.scaled_matrix, self.exponents[:, None])
 
+    def exact_matrix(self) -> Balls:
+        """`matrix`, at the working precision."""
+        return self.terms.tensor_matrix([axis.monomials(self.terms.degree) for axis in self.axes])
+
+    def coordinates_of(self, terms: Terms) -> Balls:
+        """Column k holds the k-th of these powers in this frame, whose span must hold them."""
+        return terms.tensor_matrix([axis.expansions(self.terms.degree) for axis in self.axes], rows=self.terms)
+
     def to_powers(self, coefficients: Balls) -> Balls:
         """The exact change of basis, at the working precision or the frame's own if that is higher."""
         with ctx.workprec(max(ctx.prec, self.bits)):
@@ -201,3 +209,18 @@ def _chebyshev_expansions(axis: Chebyshev, degree: int) -> Balls:
             columns[k, : k - 1] += moved[1:]
             columns[k, 1] += moved[0]
     return columns.T
+
+
+def moments_from_pairs(pairs: Floats) -> Floats:
+    """The means of T_0, T_1, …, from those of T_js · T_i at [:, j, i], by T_{js+i} = 2·T_js·T_i − T_{js−i}."""
+    stride = pairs.shape[2] - 1
+    moments = pairs[:, 0]
+    for giant in range(1, pairs.shape[1]):
+        moments = np.concatenate([moments, 2 * pairs[:, giant, 1:] - moments[:, -2 : -2 - stride : -1]], axis=1)
+    return moments
+
+
+def products_from_moments(moments: Floats, rows: int, columns: int) -> Floats:
+    """The means of T_i · T_j for i below `rows` and j below `columns`, by 2·T_i·T_j = T_{i+j} + T_{|i−j|}."""
+    i, j = np.arange(rows)[:, None], np.arange(columns)
+    return (moments.take(i + j, axis=1) + moments.take(abs(i - j), axis=1)) / 2

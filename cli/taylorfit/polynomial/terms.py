@@ -1,7 +1,7 @@
 """Which monomials a polynomial has, and maps that act on each variable separately."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from taylorfit.polynomial.balls import Balls, Floats, zeros
 
 Indices = NDArray[np.intp]
+Monomial = tuple[int, ...]
+"""The power of each variable."""
 
 
 class Terms(Struct, frozen=True, dict=True):
@@ -19,6 +21,8 @@ class Terms(Struct, frozen=True, dict=True):
 
     variables: int
     orders: tuple[int, ...]
+    left_out: tuple[Monomial, ...] = ()
+    """Single monomials of those orders that are not among the terms."""
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -28,7 +32,18 @@ class Terms(Struct, frozen=True, dict=True):
     @cached_property
     def count(self) -> int:
         """The number of terms, without listing them."""
-        return sum(math.comb(order + self.variables - 1, order) for order in self.orders)
+        return sum(math.comb(order + self.variables - 1, order) for order in self.orders) - len(self.left_out)
+
+    def without(self, monomials: Collection[Monomial]) -> "Terms":
+        if not monomials:
+            return self
+        orders = tuple(dict.fromkeys(sum(powers) for powers in self.powers if powers not in monomials))
+        left_out = {*self.left_out, *(powers for powers in monomials if powers in self.index)}
+        return Terms(self.variables, orders, tuple(sorted(powers for powers in left_out if sum(powers) in orders)))
+
+    @property
+    def has_constant(self) -> bool:
+        return self.orders[0] == 0
 
     @property
     def degree(self) -> int:
@@ -37,7 +52,7 @@ class Terms(Struct, frozen=True, dict=True):
     @property
     def is_complete(self) -> bool:
         """Whether no lower power is left out, so that the span survives a change of origin."""
-        return len(self.orders) == self.degree + 1
+        return len(self.orders) == self.degree + 1 and not self.left_out
 
     @property
     def completed(self) -> "Terms":
@@ -46,11 +61,12 @@ class Terms(Struct, frozen=True, dict=True):
     @cached_property
     def powers(self) -> tuple[tuple[int, ...], ...]:
         axes = range(self.variables)
-        return tuple(
+        every = (
             tuple(map(factors.count, axes))
             for order in self.orders
             for factors in combinations_with_replacement(axes, order)
         )
+        return tuple(powers for powers in every if powers not in self.left_out)
 
     @cached_property
     def table(self) -> Indices:

@@ -69,7 +69,7 @@ def extra_files(result: Result, plot: bool, samples_of: Experiment | None = None
 
         files |= render_plots(result)
     if samples_of:
-        from taylorfit.study.stored import sample_tables
+        from taylorfit.study.evaluate import sample_tables
 
         files["samples.csv"] = csv_chunks(sample_tables(samples_of))
     return files

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from taylorfit.analysis.chain import QUANTITIES, Chain
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.config.keys import MAX_DEGREE
 from taylorfit.config.load import load_experiment
@@ -14,10 +15,12 @@ from taylorfit.data.distributions import Plan, Scaled
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.precise import constant_float
 from taylorfit.polynomial.balls import computing, norm
+from taylorfit.polynomial.batch import Estimate
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, point_count
-from taylorfit.study.evaluate import Baseline, GroupRuns, missing_derivative, target_of
+from taylorfit.study.evaluate import chains_of, missing_derivative
 from taylorfit.study.facts import describe, term_names
+from taylorfit.study.measures import target_of
 from taylorfit.study.result import Result, Table
 from taylorfit.study.run import Progress, RunOptions, blamed_on, run_experiment
 
@@ -142,13 +145,18 @@ def scatters(cells: Sequence[Cell], order: int, progress: Progress = lambda shar
     alike: dict[object, list[int]] = {}
     for number, cell in enumerate(cells):
         if is_linear(cell):
-            alike.setdefault((cell.target, cell.center, cell.source, cell.seed, cell.repeats), []).append(number)
+            alike.setdefault(
+                (cell.target, cell.center, cell.source, cell.seed, cell.repeats, cell.fixed, cell.weight), []
+            ).append(number)
         else:
             found[number] = _simulated(cell, order)
             progress(len(found) / len(cells))
     for numbers in alike.values():
         count = design_count(cells[numbers[0]])
-        groups = [Group([number], [replace(cells[number], noise=0.0, repeats=count)]) for number in numbers]
+        groups = [
+            Group([number], [replace(cells[number], noise=0.0, repeats=count, optimizers=cells[number].optimizers[:1])])
+            for number in numbers
+        ]
         found |= _exact(Batch(groups, range(count or 1)), cells, order)
         progress(len(found) / len(cells))
     return [found[number] for number in range(len(cells))]
@@ -156,24 +164,23 @@ def scatters(cells: Sequence[Cell], order: int, progress: Progress = lambda shar
 
 def _exact(batch: Batch, cells: Sequence[Cell], order: int) -> dict[int, Scatter | InputError]:
     try:
-        baseline = Baseline(batch)
         return {
-            group.numbers[0]: _of_runs(GroupRuns(baseline, group), cells[group.numbers[0]].noise, order)
-            for group in batch.groups
+            group.numbers[0]: _of_chain(chains[0], cells[group.numbers[0]].noise, order)
+            for group, chains in chains_of(batch)
         }
     except InputError as error:
         parts = [_exact(half, cells, order) for half in batch.halves()]
         return parts[0] | parts[1] if parts else {batch.groups[0].numbers[0]: error}
 
 
-def _of_runs(runs: GroupRuns, noise: float, order: int) -> Scatter:
+def _of_chain(chain: Chain, noise: float, order: int) -> Scatter:
     """Given the points, the bias is the noiseless fit's gap and the spread is its standard error."""
-    place, taylor = runs.terms.orders.index(order), runs.baseline.taylor(runs.terms)
-    gaps = runs.gather([piece.penalised.minus(taylor).cleaned() for piece in runs.pieces])[:, place]
-    spreads = runs.gather([piece.penalised_spread for piece in runs.pieces])[:, place]
+    place = chain.model.all_terms.orders.index(order)
+    values = dict(zip(QUANTITIES, Estimate(*chain.quantities()[..., place]).cleaned(), strict=True))
+    gaps, spreads = values["gap"], chain.model.with_fixed(chain.penalised.deviation)[:, place]
     from_points = float(norm(gaps - gaps.mean())) / math.sqrt(len(gaps) - 1) if len(gaps) > 1 else 0.0
     std = math.hypot(from_points, noise * float(norm(spreads)) / math.sqrt(len(spreads)))
-    return Scatter(float(gaps.mean()), std, float(runs.pieces[0].limit.minus(taylor).cleaned()[0, place]))
+    return Scatter(float(gaps.mean()), std, float(values["gap_truncation"][0]))
 
 
 def _simulated(cell: Cell, order: int) -> Scatter | InputError:

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from taylorfit.config.cells import Cell
 from taylorfit.data.distributions import Plan
-from taylorfit.data.measure import Draw
-from taylorfit.engines.settings import Optimizer
+from taylorfit.data.streams import Draw
+from taylorfit.engines.settings import Optimizer, memory_needed
 from taylorfit.errors import InputError
 from taylorfit.machine import available_memory
 from taylorfit.polynomial.terms import Terms
@@ -29,6 +29,8 @@ _MOST_HELD = 20 * _MOST_NUMBERS
 
 _BATCH_SECONDS = 0.5
 _TASK_SECONDS = 0.03
+_ROW_BYTES = 400
+"""Of one row of the coefficients table, while it is put in order. Its covariances come on top."""
 
 Item = TypeVar("Item")
 Sliced = TypeVar("Sliced", list, range)
@@ -52,11 +54,6 @@ class Batch(Struct, frozen=True):
     def cell(self) -> Cell:
         """Any one of them, for what they all share."""
         return self.groups[0].cells[0]
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it holds all its cells' repeats."""
-        return len(self.repeats) == (self.cell.repeats or 1)
 
     @property
     def draws(self) -> list[Draw]:
@@ -113,12 +110,20 @@ def _on_one_source(cells: Sequence[Cell]) -> Iterator[list[int]]:
     known: dict[Hashable, list[int]] = {}
     for number, cell in enumerate(cells):
         # Hashing a plan is slow, and the loader shares them, so look for the very object first.
-        quick = (id(cell.source), cell.target, cell.center, cell.variables, cell.repeats, cell.terms is None)
+        quick = (id(cell.source), cell.target, cell.center, cell.variables, cell.repeats, *_measure_keys(cell))
         if quick not in known:
             where = cell.source.distributions if isinstance(cell.source, Plan) else cell.source
             known[quick] = by_limit.setdefault((where, *quick[1:4]), {}).setdefault((point_count(cell), *quick[4:]), [])
         known[quick].append(number)
     return (numbers for plans in by_limit.values() for numbers in plans.values())
+
+
+def _measure_keys(cell: Cell) -> tuple[Hashable, ...]:
+    """What else makes two measures differ. Shared errors depend on the fitted curve, and on a table's known noise."""
+    keys: tuple[Hashable, ...] = (cell.terms is None, cell.fixed, cell.weight)
+    if isinstance(cell.source, Plan):
+        return keys
+    return (*keys, cell.noise, cell.terms, cell.minimum_norm) if cell.source.systematic else (*keys, cell.noise > 0)
 
 
 def _batches(numbers: list[int], cells: Sequence[Cell]) -> Iterator[Batch]:
@@ -150,7 +155,7 @@ def _groups(numbers: list[int], cells: Sequence[Cell]) -> list[Group]:
                 optimizer if optimizer.learning_rate is None else replace(optimizer, learning_rate=1.0)
                 for optimizer in cell.optimizers
             )
-        return cell.terms, cell.ridge, cell.loss, rateless[id(cell.optimizers)]
+        return cell.terms, cell.ridge, cell.minimum_norm, cell.loss, rateless[id(cell.optimizers)]
 
     alike = _partition(numbers, (key(cells[number]) for number in numbers))
     return [Group(own, [cells[number] for number in own]) for own in alike]
@@ -180,7 +185,7 @@ def _group_seconds(group: Group, repeats: int) -> float:
     seconds = 0.0
     for optimizer in cell.optimizers:
         seconds += 1e-3 + 1e-6 * runs * group.terms.count + 3e-5 * len(group.cells)
-        if optimizer.name != "closed_form":
+        if not optimizer.engine.is_exact:
             per_epoch = max(point_count(cell) // optimizer.batch_size, 1) if optimizer.batch_size else 1
             steps = optimizer.steps or (optimizer.epochs or 1000) * per_epoch
             seconds += 4e-6 * steps * (1 + runs / 100)
@@ -189,7 +194,7 @@ def _group_seconds(group: Group, repeats: int) -> float:
 
 def _run_seconds(cell: Cell) -> float:
     """What each run adds, however many are made together."""
-    if cell.loss.name == "squared" and all(optimizer.name != "sklearn" for optimizer in cell.optimizers):
+    if cell.loss.name == "squared" and all(own.engine.is_exact or own.engine.takes_steps for own in cell.optimizers):
         return 1e-6
     return len(cell.optimizers) * ((3e-4 if cell.loss.name == "huber" else 3e-3) + 2e-6 * point_count(cell))
 
@@ -209,13 +214,6 @@ def _partition(items: Iterable[Item], keys: Iterable[Hashable]) -> list[list[Ite
     return list(parts.values())
 
 
-# Refusing, before it starts, a run that would not fit in memory.
-
-
-_ROW_BYTES = 400
-"""Of one row of the coefficients table, while it is put in order."""
-
-
 def check_memory(tasks: Iterable[Task], keep_repeats: bool) -> int:
     """How many tasks can run at once in the memory there is. Refuses the run if that is none."""
     tables = working = 0
@@ -223,7 +221,7 @@ def check_memory(tasks: Iterable[Task], keep_repeats: bool) -> int:
     for batch in (batch for task in tasks for batch in task if batch.repeats.start == 0):
         for group in batch.groups:
             rows = len(group.cells) * len(group.cells[0].optimizers) * group.terms.count
-            tables += rows * (_ROW_BYTES + 120 * keep_repeats * (batch.cell.repeats or 1))
+            tables += rows * (_ROW_BYTES + 16 * group.terms.count + 120 * keep_repeats * (batch.cell.repeats or 1))
             needed, reason = _working_bytes(group, len(batch.repeats))
             if needed > working:
                 working, cause = needed, reason
@@ -245,9 +243,7 @@ def _working_bytes(group: Group, repeats: int) -> tuple[int, str]:
     if isinstance(cell.source, Plan) and not cell.source.is_fixed:
         needs.append((8 * n * sum(each.is_fixed for each in cell.source.distributions), "its shuffled grids"))
     for optimizer in cell.optimizers:
-        if optimizer.name not in ("closed_form", "remez"):
-            from taylorfit.engines.settings import memory_needed
-
+        if not optimizer.engine.is_exact:
             datasets = len({(each.seed, each.noise) for each in group.cells}) * repeats
             needed = datasets * memory_needed(optimizer, cell.loss, n, count)
             needs.append((needed, f"{optimizer.name}, which holds all {n:,} points"))

@@ -11,14 +11,15 @@ import numpy as np
 from msgspec import Struct
 
 from taylorfit.config.cells import Experiment
+from taylorfit.data.measure import reporting
 from taylorfit.errors import InputError, RunError
-from taylorfit.lstsq.gram import reporting
 from taylorfit.machine import available_cores
 from taylorfit.study.batches import Task, arrange, check_memory
 from taylorfit.study.evaluate import Request, evaluate_task
 from taylorfit.study.facts import data_sets, describe
 from taylorfit.study.result import Result
-from taylorfit.study.tally import Collector, Outcome
+from taylorfit.study.stored import with_settings
+from taylorfit.study.tally import Tally
 
 Progress = Callable[[float], None]
 """Told the share of the work that is done."""
@@ -63,17 +64,24 @@ def run_experiment(
 ) -> Result:
     with blamed_on(experiment.origin), np.errstate(all="ignore"):
         tasks = arrange(experiment.cells)
-        collector = Collector(experiment, options.keep_repeats)
-        with closing(_Schedule(experiment, tasks, options, journal, progress).outcomes(collector.notes)) as outcomes:
-            for outcome in outcomes:
-                collector.add(outcome)
-                if options.fail_fast and outcome.has_failure:
-                    collector.stop()
+        tally, cells = Tally(options.keep_repeats), experiment.cells
+        is_stopped = False
+        with closing(_Schedule(experiment, tasks, options, journal, progress).tallies(tally.notes)) as finished:
+            for own in finished:
+                tally.absorb(own)
+                if is_stopped := options.fail_fast and own.has_failure:
                     break
-        tables = collector.tables()
-    facts = describe(experiment) | ({"stopped_early": True} if collector.is_cut_short else {})
-    notes = [note for data in data_sets(experiment) for note in data.notes] + collector.sentences()
-    return Result("run", experiment.name, experiment.config, tables, list(dict.fromkeys(notes)), facts)
+        tally.add_failed_cells(cells)
+        kept = cells[: tally.first_failure() + 1] if is_stopped else cells
+        done = {number for part in tally.parts["fits"] for number in part["cell"].tolist()} if is_stopped else ()
+        tables, blocks = tally.finish(experiment.axes, [cell.coordinates for cell in kept])
+    facts = describe(experiment)
+    if is_stopped and (left_out := len(cells) - sum(number < len(kept) for number in done)):
+        tally.note([f"--fail-fast stopped at the first failure, leaving out {left_out:,} of the cells."])
+        facts["stopped_early"] = True
+    notes = [note for data in data_sets(experiment) for note in data.notes] + tally.sentences()
+    result = Result("run", experiment.name, experiment.config, tables, list(dict.fromkeys(notes)), facts, blocks=blocks)
+    return with_settings(result, experiment)
 
 
 class _Schedule:
@@ -91,9 +99,9 @@ class _Schedule:
         self.costs = [sum(batch.seconds for batch in task) for task in tasks]
         self.progress, self.total, self.done, self.shown = progress, 0.0, 0.0, 0.0
 
-    def outcomes(self, notes: dict[str, None]) -> Generator[Outcome, None, None]:
-        """Every task's outcome in order: from the journal where it is there, and else computed and saved."""
-        saved = {number: outcome for number in range(len(self.tasks)) if (outcome := self._load(number))}
+    def tallies(self, notes: dict[str, None]) -> Generator[Tally, None, None]:
+        """Every task's tally in order: from the journal where it is there, and else computed and saved."""
+        saved = {number: tally for number in range(len(self.tasks)) if (tally := self._load(number))}
         if saved:
             notes[f"Resumed an interrupted run: {len(saved):,} of its {len(self.tasks):,} batches were done."] = None
         pending = [number for number in range(len(self.tasks)) if number not in saved]
@@ -104,35 +112,35 @@ class _Schedule:
                 if number in saved:
                     yield saved.pop(number)
                     continue
-                outcome = next(computed)
+                tally = next(computed)
                 if self.journal is not None:
-                    unsaved[number] = outcome
+                    unsaved[number] = tally
                     if time.monotonic() - started > _WORTH_SAVING_SECONDS:
                         for key in list(unsaved):
                             self.journal.save(self._key(key), unsaved.pop(key).encode())
                 self.done += self.costs[number]
                 self._report(0.0, 0.0)
-                yield outcome
+                yield tally
 
     def _key(self, number: int) -> str:
         return f"{number}-of-{len(self.tasks)}"
 
-    def _load(self, number: int) -> Outcome | None:
+    def _load(self, number: int) -> Tally | None:
         content = self.journal.load(self._key(number)) if self.journal else None
-        return Outcome.decode(content) if content else None
+        return Tally.decode(content) if content else None
 
     def _report(self, cost: float, share: float) -> None:
         self.shown = max(self.shown, (self.done + cost * share) / self.total)
         if self.progress:
             self.progress(self.shown)
 
-    def _compute(self, pending: list[int]) -> Generator[Outcome, None, None]:
+    def _compute(self, pending: list[int]) -> Generator[Tally, None, None]:
         tasks, jobs = [self.tasks[number] for number in pending], self._jobs(len(pending))
         if self.options.scheduler is None and jobs == 1:
             for number in pending:
                 with reporting(partial(self._report, self.costs[number])):
-                    outcome = evaluate_task(self.tasks[number], self.request)
-                yield outcome
+                    tally = evaluate_task(self.tasks[number], self.request)
+                yield tally
             return
         from taylorfit.study.workers import dask_cluster, in_order, local_pool
 

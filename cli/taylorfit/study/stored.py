@@ -1,6 +1,6 @@
 """A result's fits with their settings: all that a plot or an export needs, without the config or the data file."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,6 @@ from taylorfit.config.cells import Cell, Experiment, FreeDescent
 from taylorfit.config.load import load_descent, load_experiment
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import DISTRIBUTIONS, Plan
-from taylorfit.data.measure import Draw, MeasuredSample
 from taylorfit.engines.settings import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_float
@@ -24,7 +23,6 @@ from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
-from taylorfit.study.evaluate import label_blocks, open_sample, target_of
 from taylorfit.study.result import DistributionParts, FitBlock, FitSettings, KeptRows, PerFit, Result, Table
 
 MOST_KEPT_ROWS = 50_000
@@ -232,30 +230,3 @@ def _format_1_blocks(fit: StoredFit, index: int) -> list[FitBlock]:
 
 
 # The points and labels that a run fitted, drawn again block by block.
-
-
-def sample_tables(experiment: Experiment) -> Iterator[Table]:
-    """Blocks of samples.csv: the variables, then `value`, led by the swept keys and `repeat` where there are any."""
-    for cell in experiment.cells:
-        for repeat in range(cell.repeats or 1):
-            leading = dict(zip(experiment.axes, cell.coordinates, strict=True))
-            leading |= {"repeat": repeat} if cell.repeats else {}
-            try:
-                for columns in sample_columns(cell, repeat):
-                    size = len(next(iter(columns.values())))
-                    yield Table({name: np.full(size, value, dtype=object) for name, value in leading.items()} | columns)
-            except InputError:
-                continue  # the cell failed, and its row in `fits` says why
-
-
-def sample_columns(cell: Cell, repeat: int = 0) -> Iterator[dict[str, np.ndarray]]:
-    """One sample in blocks, in the user's coordinates. `n: inf` has no points."""
-    sample, _ = open_sample(cell, [Draw(cell.seed, repeat)], cell.noise > 0)
-    label = "value_" if "value" in cell.variables else "value"
-    if isinstance(sample, MeasuredSample):
-        yield dict(zip(cell.variables, sample.x, strict=True)) | {label: sample.y}
-    elif sample is not None:
-        center = [constant_float(value) for value in cell.center]
-        for points, labels, _ in label_blocks(sample, target_of(cell), np.zeros(1, int), np.array([cell.noise])):
-            columns = {name: x[0] + origin for name, x, origin in zip(cell.variables, points, center, strict=True)}
-            yield columns | {label: labels[0]}

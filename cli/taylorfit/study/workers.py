@@ -12,7 +12,7 @@ from typing import Any
 from taylorfit.errors import InputError, RunError
 from taylorfit.study.batches import Task
 from taylorfit.study.evaluate import Request, evaluate_task
-from taylorfit.study.tally import Outcome
+from taylorfit.study.tally import Tally
 from taylorfit.version import VERSION
 
 _WORKER_WAIT_SECONDS = 10
@@ -21,8 +21,8 @@ Submit = Callable[[Task], Any]
 """Starts a task and returns its future."""
 
 
-def in_order(submit: Submit, tasks: Iterable[Task], window: int) -> Iterator[Outcome]:
-    """Each task's outcome, with no more than `window` of them under way or waiting in memory."""
+def in_order(submit: Submit, tasks: Iterable[Task], window: int) -> Iterator[Tally]:
+    """Each task's tally, with no more than `window` of them under way or waiting in memory."""
     futures: deque[Any] = deque()
     for task in tasks:
         futures.append(submit(task))
@@ -110,7 +110,7 @@ class _Opaque:
         self.task = task
 
 
-def _evaluate_remotely(wrapped: _Opaque, request: Request, version: str) -> Outcome:
+def _evaluate_remotely(wrapped: _Opaque, request: Request, version: str) -> Tally:
     if version != VERSION:
         raise RunError(f"a Dask worker has taylorfit {VERSION}, but this is {version}; install the same on both")
     _use_one_blas_thread()

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from taylorfit.analysis.gap import CAUSES
+from taylorfit.analysis.chain import CAUSES
 from taylorfit.output.cells import UNSPLIT, gap_steps
 from taylorfit.output.numbers import has_values
 from taylorfit.output.plots.scene import Scene

@@ -8,7 +8,7 @@ import numpy as np
 from flint import arb, ctx
 
 from taylorfit.data.distributions import Distribution
-from taylorfit.data.measure import Draw, DrawnSample
+from taylorfit.data.samples import first_points
 from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.residual import poles
 from taylorfit.output.cells import spread_rows, varied_keys
@@ -164,9 +164,9 @@ def sample_points(fit: StoredFit, most: int) -> ShownPoints | None:
         return ShownPoints(data.x[:, rows] - fit.origin[:, None], data.y[rows], data.total, sigmas)
     if not (fit.target and fit.plan and fit.plan.n):
         return None
-    points, noise, _ = DrawnSample(fit.plan, [Draw(fit.seed, 0)], fit.noise > 0).pilot(most)
-    values = fit.target.floats(points[:, 0])[0]
-    return ShownPoints(points[:, 0], values if noise is None else values + fit.noise * noise[0], fit.plan.n)
+    points, noise = first_points(fit.plan, fit.seed, fit.noise > 0, most)
+    values = fit.target.floats(points)[0]
+    return ShownPoints(points, values if noise is None else values + fit.noise * noise, fit.plan.n)
 
 
 def relative_density(distribution: Distribution, offsets: Floats) -> Floats:

@@ -54,14 +54,14 @@ def test_weights_ridge_and_a_target(fit):
     powers = [[(value - 1) ** k for value in exact(columns["t"])] for k in range(3)]
     weights, labels = [value**-2 for value in exact(columns["s"])], exact(columns["v"])
     (plain, limit), inverse = oracle.solve(powers, [labels, list(map(mp.exp, exact(columns["t"])))], weights)
-    (ridged,), _ = oracle.solve(powers, [labels], weights, penalty=[0, 3, 3])
+    (ridged,), penalised = oracle.solve(powers, [labels], weights, penalty=[0, 3, 3])
     assert table.values("term") == ["1", "(t-1)", "(t-1)^2"]
     assert table.values("gap_sampling") == [0, 0, 0]
     expected = {
         "fitted": ridged,
         "limit": limit,
         "gap_noise": np.subtract(plain, limit),
-        "std_error": [mp.sqrt(inverse[k, k]) for k in range(3)],
+        "std_error": [mp.sqrt(oracle.ridge_covariance(penalised, inverse)[k, k]) for k in range(3)],
     }
     for column, values in expected.items():
         np.testing.assert_allclose(table[column], oracle.floats(values), rtol=1e-13, err_msg=column)

@@ -8,8 +8,7 @@ import pytest
 
 import oracle
 import taylorfit
-from taylorfit.lstsq import solve as escalate
-from taylorfit.lstsq import tolerances as accuracy
+from taylorfit.lstsq import solve, tolerances
 
 TARGETS = ["exp(x)", "sin(x)", "sigmoid(2*x)", "1/(1+25*x^2)", "abs(x-0.3)", "erf(x)", "sqrt(abs(x))", "x^7+x"]
 NARROW_GRID = {"distribution": "grid", "low": -1e-8, "high": 1e-8, "n": 40}
@@ -59,7 +58,9 @@ def test_random_samples(seed):
 
 @pytest.mark.parametrize("seed", range(100, 160))
 def test_the_float64_error_bound_holds_by_itself(seed, monkeypatch):
-    monkeypatch.setattr(accuracy.Demand, "to_redo", lambda self, fits, sample: dict.fromkeys(fits, np.array([False])))
+    monkeypatch.setattr(
+        tolerances.Accuracy, "to_redo", lambda self, fits, sample: dict.fromkeys(fits, np.array([False]))
+    )
     config = random_config(seed)
     table = taylorfit.run(config).coefficients
     claimed = table["digits"] > 0
@@ -98,15 +99,15 @@ def test_a_gap_far_below_float64_is_reported():
 
 @pytest.mark.parametrize("target", ["sin(x)", "abs(x-0.3)", "sqrt(x)"])
 def test_a_compressed_sample_stands_in_for_the_whole(target, monkeypatch):
-    monkeypatch.setattr(escalate, "MOST_RAW_POINTS", 100)
-    monkeypatch.setattr(escalate.Escalation, "_raw_nodes", None)
-    monkeypatch.setattr(accuracy, "_CHEAP_SECONDS", 0)
+    monkeypatch.setattr(tolerances, "MOST_RAW_POINTS", 100)
+    monkeypatch.setattr(solve.Nodes, "of", None)
+    monkeypatch.setattr(tolerances, "_CHEAP_SECONDS", 0)
     with mp.workdps(80):
         check({"target": target, "degree": 12, "noise": 1e-4, "sampling": {"distribution": "exponential", "n": 2500}})
 
 
 def test_refinement_stands_in_for_an_outright_solve(monkeypatch):
-    monkeypatch.setattr(escalate, "solve_exactly", None)
+    monkeypatch.setattr(solve, "solve_exactly", None)
     sampling = {"n": 160, "low": -0.001, "high": 0.001, "variables": ["x", "y", "z", "w"]}
     with mp.workdps(80):
         check({"target": "exp(x+y)*sin(1+z-w)", "degree": 4, "sampling": sampling})
