@@ -139,7 +139,7 @@ class Accuracy(Struct, frozen=True):
             shortfall = self._shortfall(model, fit, sample) + 2 * (model.terms in always)
             cost = self._cost(model, sample) / (self.repeats if sample.is_constant else 1)
             flags = self._too_short(shortfall)
-            if cost > self.seconds:
+            if cost > (self.seconds_for(fit) if sample.correlation else self.seconds):
                 allowed = math.ceil(len(flags) * self.seconds / cost) if self.repeats > 1 and cost < 0.1 else 0
                 flags[np.argsort(-shortfall)[allowed:]] = False
             chosen[model] = flags
