@@ -22,16 +22,19 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def markdown_chunks(result: Result, most_rows: int | None = None) -> Iterator[str]:
-    """The title, the tables and the verdict."""
+def markdown_chunks(result: Result, most_rows: int | None = None, table: str | None = None) -> Iterator[str]:
+    """The title, the tables and the verdict, or else the named table alone."""
+    if table is not None:
+        yield from _markdown_table(result, result.tables[table][:most_rows])
+        return
     yield f"# {_markdown(result.name)}\n"
     if line := subject(result):
         yield f"\n{_markdown(line)}\n"
-    for name, table in ordered_tables(result):
+    for name, rows in ordered_tables(result):
         yield "\n"
-        yield from _markdown_table(result, table[:most_rows])
-        if most_rows and len(table) > most_rows:
-            yield f"\nThese are the first {most_rows} of the {len(table):,} rows in {name}.csv.\n"
+        yield from _markdown_table(result, rows[:most_rows])
+        if most_rows and len(rows) > most_rows:
+            yield f"\nThese are the first {most_rows} of the {len(rows):,} rows in {name}.csv.\n"
     yield from (f"\n{_markdown(paragraph)}\n" for paragraph in verdict(result))
 
 
@@ -41,18 +44,19 @@ def markdown_summary(result: Result) -> str:
     return "".join([*markdown_chunks(result, _SUMMARY_ROWS), *notes])
 
 
-def latex_chunks(result: Result) -> Iterator[str]:
-    """The leading table as a `tabular` that needs no package."""
-    table, axes = leading_table(result), result.facts.get("axes", [])
-    names = readable_columns(result, table)
-    if result.kind == "run":
-        several = ["optimizer"] * (len(set(table["optimizer"])) > 1)
+def latex_chunks(result: Result, table: str | None = None) -> Iterator[str]:
+    """The named table, or else the leading one, as a `tabular` that needs no package."""
+    rows = leading_table(result) if table is None else result.tables[table]
+    axes = result.facts.get("axes", [])
+    names = readable_columns(result, rows) or list(rows.columns)
+    if result.kind == "run" and rows is result.coefficients:
+        several = ["optimizer"] * (len(set(rows["optimizer"])) > 1)
         names = [name for name in names if name in (*axes, *several, *_COEFFICIENT_COLUMNS)]
     yield f"% {printable(heading(result))}\n"
-    alignments = "".join("l" if table[name].dtype == object else "r" for name in names)
+    alignments = "".join("l" if rows[name].dtype == object else "r" for name in names)
     yield "\\begin{tabular}{" + alignments + "}\n\\hline\n"
     yield " & ".join(map(_latex, names)) + " \\\\\n\\hline\n"
-    for part in table.blocks():
+    for part in rows.blocks():
         columns = [
             map(_latex_term, part[name]) if name == "term" else table_cells(part, name, axes, _latex, _latex_number)
             for name in names
