@@ -22,6 +22,13 @@ ORACLES = {
     "gelu": lambda u: u * mp.ncdf(u),
     "silu": lambda u: u / (1 + mp.exp(-u)),
 }
+DRAWN = tuple(ORACLES)
+ORACLES |= {
+    "exp2": lambda u: 2**u,
+    "hypot": mp.hypot,
+    "besselj": mp.besselj,
+}
+ORACLES["besseli"] = lambda n, u: mp.besseli(abs(n), u)
 
 
 class Outside(Exception):
@@ -53,7 +60,7 @@ def to_mp(ball):
     return mp.ldexp(int(mantissa), int(exponent))
 
 
-def random_text(rng, depth, names=("x",), functions=tuple(ORACLES)):
+def random_text(rng, depth, names=("x",), functions=DRAWN):
     if depth == 0:
         return rng.choice([*names, *names, *names, "2", "0.3", "e", "1.7"])
     left, right = (random_text(rng, below, names, functions) for below in (depth - 1, rng.randrange(depth)))

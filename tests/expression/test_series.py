@@ -5,7 +5,7 @@ from fractions import Fraction
 import mpmath as mp
 import pytest
 
-from expression.oracle import ORACLES, Outside, oracle, random_text, to_mp
+from expression.oracle import DRAWN, Outside, oracle, random_text, to_mp
 from taylorfit.expression.parser import parse
 from taylorfit.expression.series import taylor, triangle
 from taylorfit.expression.tree import substitute, variable
@@ -60,6 +60,9 @@ def check(found, expected):
         ("acos(x)^2", "1", [0, -2, 1 / 3, -4 / 45, 1 / 35]),
         ("exp(-1/x^2)", "0", [0, 0, 0, 0, 0]),
         ("x^2*sin(1/x)", "0", [0, 0]),
+        ("x^3*sin(1/x)", "0", [0, 0]),
+        ("x + x^4*sin(1/x)", "0", [0, 1, 0]),
+        ("x^4*cos(1/x^2)", "0", [0, 0]),
         ("atan(1/x^2)", "0", [math.pi / 2, 0, -1, 0, 0]),
         ("x^200", "-1", [1, -200, 19900, -1313400, 64684950]),
         *[(text, "0", []) for text in ("abs(x)/x", "1/x", "log(x)", "exp(-1/x)", "sin(1/x)", "x/0", "9^9^9^9")],
@@ -118,7 +121,7 @@ def test_order_1000_tells_tiny_from_zero():
 
 
 def test_random_series_agree_with_mpmath():
-    smooth = tuple(name for name in ORACLES if "gamma" not in name)
+    smooth = tuple(name for name in DRAWN if "gamma" not in name)
     rng, compared = random.Random(4), 0
     for _ in range(120):
         text = random_text(rng, 3, functions=smooth)

@@ -85,7 +85,7 @@ def _singular_where(node: Expression) -> list[Expression]:
 def _transition(node: Expression) -> Expression | None:
     if node.op == "pow" and node.args[1].names:
         return node.args[1]
-    return node.args[0] if node.op in TABLE and TABLE[node.op].transition else None
+    return node.args[-1] if node.op in TABLE and TABLE[node.op].transition else None
 
 
 def _factors(guard: Expression) -> Iterator[Expression]:

@@ -85,7 +85,7 @@ def _slope(node: Expression, inner: list[Expression]) -> Expression:
         first, second = node.args
         lead = call("sign", first - second if node.op == "max" else second - first)
         return _times((1 + lead) / 2, inner[0]) + _times((1 - lead) / 2, inner[1])
-    return _times(formula_at(TABLE[node.op].slope, node), inner[0])
+    return _times(formula_at(TABLE[node.op].slope, node), inner[-1])
 
 
 def _product_slope(factors: tuple[Expression, ...], slopes: list[Expression]) -> Expression:

@@ -100,7 +100,7 @@ def compile_floats(
 
 @cache
 def _slope(name: str, autodiff: bool = False) -> Callable[..., list[Any]]:
-    return compile_floats([formula(TABLE[name].slope)], ("u", "f"), autodiff)
+    return compile_floats([formula(TABLE[name].slope)], ("f", *TABLE[name].arguments), autodiff)
 
 
 @cache
@@ -112,12 +112,12 @@ def _traced(op: str) -> Callable[..., Any]:
     if op not in TABLE:
         return getattr(anp, _IN_NUMPY.get(op, op))
 
-    def chain(tangent: Any, value: Any, argument: Any) -> Any:
-        return anp.multiply(tangent, _slope(op, True)(argument, value)[0])
+    def chain(tangent: Any, value: Any, *arguments: Any) -> Any:
+        return anp.multiply(tangent, _slope(op, True)(value, *arguments)[0])
 
-    function = primitive(lambda argument: _OPERATIONS[op](argument))
-    defvjp(function, lambda value, argument: partial(chain, value=value, argument=argument))
-    defjvp(function, chain)
+    function, last = primitive(lambda *arguments: _OPERATIONS[op](*arguments)), [len(TABLE[op].arguments) - 1]
+    defvjp(function, lambda *point: lambda tangent: chain(tangent, *point), argnums=last)
+    defjvp(function, chain, argnums=last)
     return function
 
 
@@ -137,9 +137,9 @@ def _apply(op: str, *operands: Bounded) -> Bounded:
     value = _OPERATIONS[op](*(operand.value for operand in operands))
     if op not in TABLE:
         return Bounded(value, binary_error(op, value, *operands))
-    function, ((argument, error),) = TABLE[op], operands
+    function, error = TABLE[op], operands[-1].error
     if error is not EXACT and not function.lipschitz:
-        error = error * np.abs(_slope(op)(argument, value)[0])
+        error = error * np.abs(_slope(op)(value, *(operand.value for operand in operands))[0])
     return Bounded(value, total(error, rounding(value, function.roundoff, function.noise)))
 
 
@@ -229,7 +229,7 @@ def _outside_domain(expr: Expression, points: Mapping[str, Floats]) -> np.ndarra
     outside = np.zeros(points[expr.names[0]].shape, bool)
 
     def watch(op: str, *operands: Bounded) -> Bounded:
-        if op in TABLE or op == "pow":
+        if op == "pow" or (op in TABLE and TABLE[op].singular):
             outside[_plainly_not_real(op, *operands)] = True
         return _apply(op, *operands)
 

@@ -1,32 +1,35 @@
 """The one table of functions and constants, and the way between exact numbers and balls.
 
-Formulas in the table are written in the argument `u` and the function's own value `f`.
+Formulas in the table are written in a function's `arguments`, mostly just `u`, and the function's own value `f`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from flint import acb, arb, arb_series, fmpq
+from flint import acb, arb, arb_series, ctx, fmpq
 
-from taylorfit.expression.tree import LARGEST_FOLD, Expression
+from taylorfit.expression.tree import LARGEST_FOLD, Expression, integer, walk
 
 FEW_POINTS = 200_000
 """Up to this many values in all, a loop over `math` costs less than importing scipy.special."""
 
+MOST_ORDER = 1000
+"""Of a Bessel function. Arb needs more precision as the order grows."""
+
 
 class Function(NamedTuple):
-    """A function of one argument. An entry with only a `formula` is an abbreviation of that formula."""
+    """A function of u, and perhaps of a constant order n. An entry with only a `formula` abbreviates that formula."""
 
-    floats: Callable[[Any], Any] | None = None
-    ball: Callable[[arb], arb] | None = None
+    floats: Callable[..., Any] | None = None
+    ball: Callable[..., arb] | None = None
     slope: str = ""
     """The derivative. It serves `derivative`, autograd and the bound on rounding errors."""
     formula: str = ""
     """The function in terms of others, for series. Without one it needs `series`, or a rule in `germs`."""
-    series: Callable[[arb_series], arb_series] | None = None
+    series: Callable[..., arb_series] | None = None
     singular: tuple[str, ...] = ()
     """Formulas that vanish where the function is not analytic."""
     transition: bool = False
@@ -38,6 +41,7 @@ class Function(NamedTuple):
     """A bound on the relative error of `floats`, in units of 2^-53."""
     noise: float = 0
     """A further absolute error, for a library routine that loses relative accuracy where the value is small."""
+    arguments: tuple[str, ...] = ("u",)
 
 
 class _Special:
@@ -90,12 +94,48 @@ def _polygamma(order: int) -> Function:
     return Function(floats, ball, f"polygamma{order + 1}(u)", singular=_GAMMA_POLES, roundoff=64, noise=16)
 
 
+def _bessel(kind: str, sign: int, roundoff: float, noise: float) -> Function:
+    """J (sign −1) or I (sign +1) of whole order: 2 Zₙ′ = Zₙ₋₁ + sign · Zₙ₊₁."""
+
+    def floats(n: Any, u: Any) -> Any:
+        from scipy import special
+
+        values = np.array(getattr(special, f"{kind}v")(n, u))
+        # Past these bounds scipy is off by hundreds of roundings.
+        far = np.isfinite(u) & ((abs(n) > 8) | (np.abs(u) > 600))
+        with ctx.workprec(64):
+            values[far] = [float(ball(arb(n), arb(each))) for each in np.asarray(u)[far].tolist()]
+        return values[()]
+
+    def ball(n: arb, u: arb) -> arb:
+        # At the midpoint, as arb's own bound for a wide ball is useless. |Jₙ′| ≤ 1, and |Iₙ′(u)| ≤ I₀(u).
+        with ctx.workprec(2 * ctx.prec + 2 * int(abs(float(n)))):
+            value = getattr(u.mid(), f"bessel_{kind}")(n)
+        if u.is_exact():
+            return +value
+        return value + arb(0, 1) * u.rad() * (1 if sign < 0 else u.abs_upper().bessel_i(0))
+
+    def series(n: arb, u: arb_series) -> arb_series:
+        start, *rest = u.coeffs() or [arb(0)]
+        row, taylor = [ball(n + k, start) for k in range(1 - u.prec, u.prec)], []
+        for order in range(1, u.prec + 1):
+            taylor.append(row[len(row) // 2])
+            row = [(below + sign * above) / (2 * order) for below, above in zip(row, row[2:], strict=False)]
+        return arb_series(taylor, prec=u.prec)(arb_series([0, *rest], prec=u.prec))
+
+    slope = f"(bessel{kind}(n - 1, u) + {sign}*bessel{kind}(n + 1, u))/2"
+    return Function(
+        floats, ball, slope, series=series, transition=sign > 0, roundoff=roundoff, noise=noise, arguments=("n", "u")
+    )
+
+
 _ZERO = ("u",)
 _UNIT = ("u - 1", "u + 1")
 _GAMMA_POLES = ("sin(pi*min(u, 1/2))",)
 
 FUNCTIONS: dict[str, Function] = {
     "exp": Function(np.exp, arb.exp, "f", series=arb_series.exp, transition=True),
+    "exp2": Function(np.exp2, lambda u: 2**u, "log(2)*f", "exp(log(2)*u)", transition=True),
     "expm1": Function(np.expm1, arb.expm1, "exp(u)", "exp(u) - 1", transition=True),
     "log": Function(np.log, arb.log, "1/u", singular=_ZERO),
     "ln": Function(formula="log(u)"),
@@ -104,6 +144,7 @@ FUNCTIONS: dict[str, Function] = {
     "log10": Function(formula="log(u)/log(10)"),
     "sqrt": Function(np.sqrt, arb.sqrt, "1/(2*f)", "u^(1/2)", singular=_ZERO, smooth=False, roundoff=1),
     "cbrt": Function(np.cbrt, _cbrt, "1/(3*f^2)", singular=_ZERO, smooth=False, roundoff=8),
+    "hypot": Function(formula="sqrt(u^2 + v^2)", smooth=False, arguments=("u", "v")),
     "sin": Function(np.sin, arb.sin, "cos(u)", series=arb_series.sin, lipschitz=True),
     "cos": Function(np.cos, arb.cos, "-sin(u)", series=arb_series.cos, lipschitz=True),
     "tan": Function(np.tan, arb.tan, "1 + f^2", "sin(u)/cos(u)", singular=("cos(u)",), roundoff=4),
@@ -146,6 +187,8 @@ FUNCTIONS: dict[str, Function] = {
         roundoff=16,
         noise=32,
     ),
+    "besselj": _bessel("j", -1, roundoff=8, noise=16),
+    "besseli": _bessel("i", 1, roundoff=64, noise=0),
     "abs": Function(np.abs, abs, "sign(u)", singular=_ZERO, smooth=False, lipschitz=True, roundoff=0),
     "relu": Function(
         lambda u: np.maximum(u, 0.0),
@@ -189,6 +232,26 @@ TABLE: dict[str, Function] = {
     **{f"polygamma{order}": _polygamma(order) for order in range(6)},
 }
 """FUNCTIONS, and those that only their derivatives, series and stable forms need."""
+
+
+def call_fault(name: str, args: Sequence[Expression]) -> str | None:
+    """Why a call is refused, if it is."""
+    if name in EXTREMES:
+        return f"{name} takes two or more arguments, not 1" if len(args) < 2 else None
+    wanted = TABLE[name].arguments
+    if len(args) != len(wanted):
+        hint = ": write log(x)/log(b) for base b" if name == "log" else ""
+        return f"{name} takes {'one argument' if len(wanted) == 1 else 'two arguments'}, not {len(args)}{hint}"
+    return None
+
+
+def order_fault(expr: Expression) -> str | None:
+    """The same for the orders of Bessel functions, once parameters have their values."""
+    for node in walk(expr):
+        has_order = node.op in TABLE and "n" in TABLE[node.op].arguments
+        if has_order and ((order := integer(node.args[0])) is None or abs(order) > MOST_ORDER):
+            return f"the order n of {node.op}(n, x) must be a whole number from -{MOST_ORDER} to {MOST_ORDER}"
+    return None
 
 
 def to_ball(value: Fraction | int) -> arb:

@@ -7,6 +7,7 @@ origin each sign is settled, so kinks, roots and logarithms all have expansions 
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from flint import arb, arb_poly, arb_series, ctx
@@ -159,11 +160,14 @@ class Germs(PuiseuxArithmetic):
 
     singular = False
     """Whether an operation met a point where it is not analytic, so that other rays may disagree."""
+    oscillation: Power = 0
+    """The largest p of a sin(t^-p) in a remainder. Each derivative of that remainder loses p + 1 powers of t."""
 
     def apply(self, op: str, *operands: Germ) -> Germ:
         if rule := _RULES.get(op):
             return rule(self, *operands)
-        return Germ(self.analytic(op, self.flat(*operands)))
+        orders = (order.plain.terms[0] for order in operands[:-1])
+        return Germ(self.analytic(op, self.flat(operands[-1]), *orders))
 
     def flat(self, germ: Germ) -> Puiseux:
         """The germ with its logarithm moved into the remainder."""
@@ -250,12 +254,12 @@ class Germs(PuiseuxArithmetic):
             germ = Germ(germ.plain, self.add(germ.logs, self.monomial(-germ.logs.terms[0])))
         return Germ(self.analytic("exp", self.flat(germ)).shifted(power or 0))
 
-    def analytic(self, name: str, value: Puiseux) -> Puiseux:
+    def analytic(self, name: str, value: Puiseux, *orders: arb) -> Puiseux:
         series = TABLE[name].series
         if series is None:
             raise Unknown
         if value.start >= 0 and value.end > 0:
-            return self.compose(series, value)
+            return self.compose(partial(series, *orders), value)
         self.singular = True
         return self.at_infinity(name, value)
 
@@ -269,7 +273,8 @@ class Germs(PuiseuxArithmetic):
         if name == "atan" and sign:
             inverse = self.of_unit(arb_series.inv, value).shifted(-value.start)
             return self.add(self.monomial(sign * arb.pi() / 2), self.compose(arb_series.atan, inverse).negated())
-        if name in ("sin", "cos", "atan", "erfc"):
+        if name in ("sin", "cos", "besselj", "atan", "erfc"):
+            self.oscillation = max(self.oscillation, (0 if value.known else self.oscillation) - value.start)
             return bound(0)
         raise Unknown
 

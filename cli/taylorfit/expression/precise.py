@@ -26,7 +26,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "pow": np.power,
     "min": np.frompyfunc(arb.min, 2, 1),
     "max": np.frompyfunc(arb.max, 2, 1),
-    **{name: np.frompyfunc(function.ball, 1, 1) for name, function in TABLE.items() if function.ball},
+    **{name: np.frompyfunc(each.ball, len(each.arguments), 1) for name, each in TABLE.items() if each.ball},
 }
 
 

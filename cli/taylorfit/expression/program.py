@@ -128,7 +128,8 @@ class _Builder:
     def call(self, name: str, *args: int) -> int:
         function = TABLE.get(name)
         if function and function.formula and (self.arithmetic == "series" or function.floats is None):
-            return self.include((formula(function.formula),), {formula("u"): args[0]})[0]
+            given = dict(zip(map(formula, function.arguments), args, strict=True))
+            return self.include((formula(function.formula),), given)[0]
         return self.emit(name, *args)
 
 

@@ -6,6 +6,7 @@ domain agree on one polynomial.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from functools import lru_cache
 from itertools import combinations_with_replacement
 from operator import itemgetter
@@ -14,7 +15,8 @@ from typing import Any
 from flint import arb, ctx
 from msgspec import Struct
 
-from taylorfit.expression.functions import leaf_ball
+from taylorfit.errors import InputError
+from taylorfit.expression.functions import leaf_ball, order_fault
 from taylorfit.expression.germs import Germ, Germs, Imprecise, NotReal, Power, Puiseux, Ramified, Unknown
 from taylorfit.expression.program import Step, lower
 from taylorfit.expression.tree import Expression
@@ -41,6 +43,8 @@ def taylor(
     expr: Expression, names: Sequence[str], powers: Sequence[tuple[int, ...]], bits: int = 64
 ) -> list[arb | None]:
     """The coefficient of each power: right to `bits` bits, or exactly 0, or None from the order where none exists."""
+    if fault := order_fault(expr):
+        raise InputError(fault)
     order = max(map(sum, powers), default=0)
     axes = [names.index(name) for name in expr.names]
     parts = _parts(expr, order, bits)
@@ -121,7 +125,11 @@ class Rays:
     def _read(self, value: Puiseux) -> list[arb]:
         """The terms in whole powers of x, up to the remainder or the first term in any other power."""
         stride = self.germs.ramification
-        end = min(value.end, self.order * stride + 1)
+        valid = value.end
+        if self.germs.oscillation and valid > stride:
+            # x^m sin(x^-p) has a derivative of order k at 0 only if k < 1 + (m - 1)/(p + 1).
+            valid = stride + Fraction((valid - stride) * stride, self.germs.oscillation + stride)
+        end = min(valid, self.order * stride + 1)
         found: dict[Power, arb] = {}
         for power, term in enumerate(value.terms.coeffs()):
             if (at := value.start + power) >= end:
@@ -130,7 +138,7 @@ class Rays:
                 found[at] = term
             elif not self.germs.is_zero(term):
                 end = at
-        if end == value.end <= self.order * stride:
+        if end == valid <= self.order * stride:
             self.reach = min(self.reach, end / stride)
         return [found[power] if power in found else arb(0) for power in range(0, math.ceil(end), stride)]
 
