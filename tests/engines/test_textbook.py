@@ -133,7 +133,10 @@ def test_orders_of_convergence(name, order, rate):
     assert np.log10(errors[0] / errors[1]) == pytest.approx(order, abs=0.05)
 
 
-@pytest.mark.parametrize("call", [*(f"{name}(U)" for name in FUNCTIONS), "min(U, x)", "max(U, x)", "x^(U)", "2^(U)/y"])
+UNARY = [f"{name}(U)" for name, function in FUNCTIONS.items() if len(function.arguments) == 1]
+
+
+@pytest.mark.parametrize("call", [*UNARY, "hypot(U, y)", "besselj(2, U)", "min(U, x)", "max(U, x)", "x^(U)", "2^(U)/y"])
 def test_autodiff_equals_the_analytic_gradient(call):
     inner = "1 + x*y" if "acosh" in call else "x*y"
     formula = Formula(parse(call.replace("U", inner)), ("x", "y"))

@@ -1,11 +1,14 @@
 """One contract for every entry of the function table."""
 
+import re
+
 import autograd
 import mpmath as mp
 import numpy as np
 import pytest
 from flint import ctx
 
+import taylorfit
 from expression.oracle import ORACLES, Outside, oracle, to_mp
 from taylorfit.expression import functions
 from taylorfit.expression.calculus import derivative
@@ -17,7 +20,9 @@ from taylorfit.expression.series import taylor
 from taylorfit.polynomial.balls import balls
 
 POINTS = [-20.25, -2.5, -0.875, -(2.0**-20), 2.0**-30, 0.375, 0.9375, 1.0625, 3.25, 17.5]
-each_function = pytest.mark.parametrize("name", FUNCTIONS)
+CALLS = [f"{name}(x)" for name, function in FUNCTIONS.items() if len(function.arguments) == 1]
+CALLS += ["hypot(x, 3)", *(f"bessel{kind}({order}, x)" for kind in "ji" for order in (0, 1, -3, 8, 40))]
+each_function = pytest.mark.parametrize("call", CALLS)
 
 
 @pytest.fixture(autouse=True)
@@ -26,18 +31,23 @@ def fifty_digits():
         yield
 
 
-def real_points(name):
-    return [point for point in POINTS if isinstance(ORACLES[name](mp.mpf(point)), mp.mpf)]
+def exactly(call):
+    name, _, arguments = call[:-1].partition("(")
+    return lambda x: ORACLES[name](*(x if each == "x" else int(each) for each in arguments.split(", ")))
+
+
+def real_points(call):
+    return [point for point in POINTS if isinstance(exactly(call)(mp.mpf(point)), mp.mpf)]
 
 
 @each_function
 @pytest.mark.parametrize("few_points", [0, 10**9])
-def test_floats_lie_within_their_bounds(name, few_points, monkeypatch):
+def test_floats_lie_within_their_bounds(call, few_points, monkeypatch):
     monkeypatch.setattr(functions, "FEW_POINTS", few_points)
     rng = np.random.default_rng(0)
     points = np.concatenate([POINTS, rng.uniform(-1, 1, 40), rng.uniform(0.9, 2.1, 40), rng.uniform(-26, 26, 40)])
-    exact = oracle(f"{name}(x)")
-    for point, value, error in zip(points, *evaluate(parse(f"{name}(x)"), {"x": points}), strict=True):
+    exact = oracle(call)
+    for point, value, error in zip(points, *evaluate(parse(call), {"x": points}), strict=True):
         try:
             assert abs(value - exact(mp.mpf(point))) <= error <= 1e-12 * max(1, abs(value))
         except Outside:
@@ -45,25 +55,25 @@ def test_floats_lie_within_their_bounds(name, few_points, monkeypatch):
 
 
 @each_function
-def test_balls_enclose_the_value(name):
-    inside = real_points(name)
+def test_balls_enclose_the_value(call):
+    inside = real_points(call)
     with ctx.workprec(120):
-        values = evaluate_balls(parse(f"{name}(x)"), {"x": balls(POINTS)})
+        values = evaluate_balls(parse(call), {"x": balls(POINTS)})
     for point, value in zip(POINTS, values, strict=True):
         assert value.is_finite() == (point in inside)
         if point in inside:
-            exact = ORACLES[name](mp.mpf(point))
+            exact = exactly(call)(mp.mpf(point))
             assert abs(to_mp(value) - exact) <= to_mp(value.rad()) + 1e-45 * abs(exact) <= 1e-30 * abs(exact)
 
 
 @each_function
-def test_series_and_three_derivatives(name):
-    exprs = [parse(f"{name}(x)")]
+def test_series_and_three_derivatives(call):
+    exprs = [parse(call)]
     for _ in range(3):
         exprs.append(derivative(exprs[-1], "x"))
-    for point in (point for point in real_points(name) if 0.1 < abs(point) < 5):
-        expected = mp.taylor(ORACLES[name], point, 5)
-        found = taylor(parse(f"{name}({point} + x)"), ["x"], [(k,) for k in range(6)], 100)
+    for point in (point for point in real_points(call) if 0.1 < abs(point) < 5):
+        expected = mp.taylor(exactly(call), point, 5, chop=False)
+        found = taylor(parse(re.sub(r"\bx\b", f"{point} + x", call)), ["x"], [(k,) for k in range(6)], 100)
         assert all(abs(to_mp(a) - b) <= 1e-28 * abs(b) for a, b in zip(found, expected, strict=True))
         derivatives = [float(expected[k] * mp.factorial(k)) for k in range(4)]
         assert compile_floats(exprs, ["x"])(point) == pytest.approx(derivatives, rel=1e-12)
@@ -72,8 +82,8 @@ def test_series_and_three_derivatives(name):
 
 
 @each_function
-def test_autograd_differentiates_three_times(name):
-    expr, points = parse(f"{name}(x)"), np.array(real_points(name))
+def test_autograd_differentiates_three_times(call):
+    expr, points = parse(call), np.array(real_points(call))
     traced = compile_floats([expr], ["x"], autodiff=True)
 
     def function(x):
@@ -103,3 +113,14 @@ def test_slopes_at_kinks_and_far_out(text, slopes):
     with np.errstate(all="ignore"):
         assert compile_floats([derivative(parse(text), "x")], ["x"])(points)[0].tolist() == slopes
         assert autograd.elementwise_grad(lambda x: traced(x)[0])(points).tolist() == slopes
+
+
+@pytest.mark.parametrize("target", ["besselj(0.5, x)", "besseli(x, 1)", "besselj(1001, x)", "besselj(k/2, x)"])
+def test_an_order_must_be_whole(target):
+    with pytest.raises(taylorfit.InputError, match="must be a whole number from -1000 to 1000"):
+        taylorfit.run({"target": target, "degree": 1} | ({"parameters": {"k": 3}} if "k" in target else {}))
+
+
+def test_an_order_may_be_a_parameter():
+    result = taylorfit.run({"target": "besselj(k, x)", "parameters": {"k": 2}, "degree": 4})
+    assert result.coefficients["taylor"].tolist() == [0, 0, 1 / 8, 0, -1 / 96]

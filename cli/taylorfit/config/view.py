@@ -18,6 +18,7 @@ from taylorfit.config.draft import assigned, blank, starts_with
 from taylorfit.config.keys import KeyRule
 from taylorfit.config.nodes import KeyPath, Node, is_decimal, listed, shown, suggestion, whole_number
 from taylorfit.errors import InputError
+from taylorfit.expression.functions import order_fault
 from taylorfit.expression.parser import MAX_LENGTH, RESERVED, parse
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.tree import Expression, rational, substitute, variable
@@ -184,12 +185,14 @@ def _bind(view: View, node: Node) -> _Bound:
         raise node.error("must be finite" if is_infinite else str(error)) from None
     view.names_used.update(expression.names)
     known = {name: bound for name in expression.names if (bound := _parameter(view, name))}
-    if not known:
-        return _Bound(expression, len(text))
     length = len(text) + sum(known[name].length for name in re.findall(r"[^\W\d]\w*", text) if name in known)
     if length > MAX_LENGTH:
         raise node.error(f"with its parameters written out, it is past the limit of {MAX_LENGTH:,} characters")
-    return _Bound(substitute(expression, {name: bound.expression for name, bound in known.items()}), length)
+    if known:
+        expression = substitute(expression, {name: bound.expression for name, bound in known.items()})
+    if fault := order_fault(expression):
+        raise node.error(fault)
+    return _Bound(expression, length)
 
 
 @shared

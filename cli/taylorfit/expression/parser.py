@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from taylorfit.errors import InputError
-from taylorfit.expression.functions import CONSTANTS, EXTREMES, FUNCTIONS, TABLE
+from taylorfit.expression.functions import CONSTANTS, EXTREMES, FUNCTIONS, TABLE, call_fault
 from taylorfit.expression.tree import Expression, add, call, multiply, power, substitute, variable
 
 MAX_LENGTH = 10_000
@@ -81,7 +81,7 @@ def formula(text: str) -> Expression:
 
 def formula_at(text: str, node: Expression) -> Expression:
     """One of the table's formulas, for the call `node`."""
-    return substitute(formula(text), {"u": node.args[0], "f": node})
+    return substitute(formula(text), dict(zip(TABLE[node.op].arguments, node.args, strict=True), f=node))
 
 
 def tokenize(text: str) -> list[Token]:
@@ -173,11 +173,8 @@ class _Parser:
         return args
 
     def called(self, name: Token, args: list[Expression]) -> Expression:
-        if name.text in EXTREMES and len(args) < 2:
-            raise self.error(name, f"{name.text} takes two or more arguments, not 1")
-        if name.text not in EXTREMES and len(args) > 1:
-            hint = ": write log(x)/log(b) for base b" if name.text == "log" else ""
-            raise self.error(name, f"{name.text} takes one argument, not {len(args)}{hint}")
+        if fault := call_fault(name.text, args):
+            raise self.error(name, fault)
         return call(name.text, *args)
 
     @contextmanager
@@ -193,7 +190,7 @@ class _Parser:
         if token.kind == ")":
             return self.error(token, "this bracket ')' was never opened")
         if token.kind == ",":
-            return self.error(token, "a comma only separates the arguments of min and max; decimals take a point")
+            return self.error(token, "a comma only separates a function's arguments; decimals take a point")
         hint = "" if before.kind == token.kind == "number" else f": write {before.text[:20]}*{token.text[:20]}"
         return self.error(token, f"an operator is missing before '{token.text[:20]}'{hint}")
 
