@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from matplotlib.figure import Figure
+
 from taylorfit.errors import InputError
 from taylorfit.output.plots.coefficients import gap_picture, intervals_picture
 from taylorfit.output.plots.curves import agreement_picture, before_after_picture, fit_picture
@@ -27,6 +29,7 @@ _MOST_KEYS = 4
 class Picture(NamedTuple):
     name: str
     title: str
+    figure: Figure
     files: dict[str, bytes]
     """By format."""
 
@@ -45,6 +48,13 @@ def render_plot(result: Result, name: str) -> bytes:
     raise InputError(f"{result.name} has no picture named {name}; it has {', '.join(names) or 'none'}")
 
 
+def main_figure(result: Result) -> Figure:
+    """The most telling picture, which is the first in the report."""
+    for picture in pictures(Scene(result), ()):
+        return picture.figure
+    raise InputError(f"{result.name} has nothing to draw")
+
+
 def pictures(scene: Scene, forms: tuple[str, ...], only: str | None = None) -> Iterator[Picture]:
     for name, draw in _drawings(scene).items():
         with computing(), house_style():
@@ -53,7 +63,7 @@ def pictures(scene: Scene, forms: tuple[str, ...], only: str | None = None) -> I
                 continue
             sheet.finish(heading(scene.result))
             files = {form: sheet.encode(form) for form in forms}
-        yield Picture(name, sheet.title, files)
+        yield Picture(name, sheet.title, sheet.figure, files)
 
 
 def _drawings(scene: Scene) -> dict[str, Drawing]:
