@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import taylorfit
+from taylorfit.study import workers
 
 SWEEP = {
     "name": "sweep",
@@ -86,6 +87,43 @@ def test_dask_with_a_worker_killed_midway(expected, tmp_path):
             process.kill()
             process.wait()
     assert (run.returncode, table) == (0, expected), notes
+
+
+@pytest.fixture
+def scheduler(tmp_path, monkeypatch):
+    """A cluster's address, and a way to start a worker that first runs some code."""
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(workers, "_WAIT_SECONDS", 1)
+    started = []
+    with LocalCluster(n_workers=0, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0") as cluster:
+
+        def add_worker(code):
+            script = f"{code}\nfrom distributed.cli.dask_worker import main; main()"
+            options = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--no-nanny"]
+            command = [sys.executable, "-c", script, cluster.scheduler_address, *options]
+            started.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+            wait_for(lambda: cluster.scheduler.workers)
+
+        yield cluster.scheduler_address, add_worker
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("import os, taylorfit.study.workers as w; w.evaluate_task = lambda *_: os._exit(1)", "lost its last worker"),
+        ("import taylorfit.version as v; v.VERSION = '0.0.1'", "the worker .* has taylorfit 0.0.1, but this is"),
+        ("import sys; sys.modules['taylorfit'] = None", "the worker .* has no taylorfit"),
+    ],
+)
+def test_a_cluster_that_cannot_work_says_why(scheduler, code, message):
+    address, add_worker = scheduler
+    add_worker(code)
+    with pytest.raises(taylorfit.RunError, match=message):
+        taylorfit.run({"target": "x", "degree": 1}, scheduler=address)
 
 
 def test_a_scheduler_address_that_is_none():

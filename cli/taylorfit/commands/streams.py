@@ -15,6 +15,11 @@ from taylorfit.output.text import printable
 _DELAY_SECONDS = 0.5
 _REFRESH_SECONDS = 0.2
 
+_DRAWING = threading.Lock()
+"""A fork waits for this, so that no worker inherits a half-done import or write from the bar's thread."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_DRAWING.acquire, after_in_parent=_DRAWING.release, after_in_child=_DRAWING.release)
+
 
 def prepare_streams() -> None:
     """A character that the locale lacks is spelled out instead of ending the run."""
@@ -76,6 +81,8 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None] | None]:
 
 
 class _Bar(threading.Thread):
+    is_fork_safe = True
+
     def __init__(self, label: str) -> None:
         super().__init__(daemon=True)
         self.label = label
@@ -88,6 +95,17 @@ class _Bar(threading.Thread):
     def run(self) -> None:
         if self.finished.wait(_DELAY_SECONDS):
             return
+        with _DRAWING:
+            self._draw()
+
+    def _rest(self) -> bool:
+        """Wait until the next refresh, and say whether the work is over."""
+        _DRAWING.release()
+        is_over = self.finished.wait(_REFRESH_SECONDS)
+        _DRAWING.acquire()
+        return is_over
+
+    def _draw(self) -> None:
         from rich import progress
         from rich.console import Console
 
@@ -102,5 +120,5 @@ class _Bar(threading.Thread):
             *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
         ) as display:
             task = display.add_task(self.label, total=1)
-            while not self.finished.wait(_REFRESH_SECONDS):
+            while not self._rest():
                 display.update(task, completed=self.share, refresh=True)

@@ -1,6 +1,5 @@
 """Running an experiment: its tasks done or resumed, and their rows gathered into a result."""
 
-import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -26,6 +25,8 @@ Progress = Callable[[float], None]
 
 _WORTH_SAVING_SECONDS = 0.5
 _WORTH_FORKING_SECONDS = 0.12
+_WORTH_SPAWNING_SECONDS = 2.4
+"""A worker that cannot be forked first spends a while on its imports."""
 _MOST_HISTORIES = 64
 
 
@@ -142,19 +143,17 @@ class _Schedule:
                     tally = evaluate_task(self.tasks[number], self.request)
                 yield tally
             return
-        from taylorfit.study.workers import dask_cluster, in_order, local_pool
+        from taylorfit.study.workers import dask_cluster, local_pool
 
-        if self.options.scheduler is None:
-            with local_pool(jobs, self.request) as submit:
-                yield from in_order(submit, tasks, 4 * jobs)
-        else:
-            with dask_cluster(self.options.scheduler, self.request) as (submit, slots):
-                yield from in_order(submit, tasks, 16 + 4 * slots)
+        with local_pool(jobs) if self.options.scheduler is None else dask_cluster(self.options.scheduler) as pool:
+            yield from pool.tallies(tasks, self.request)
 
     def _jobs(self, tasks: int) -> int:
-        jobs = self.options.jobs
-        if jobs is None:
-            # Where workers cannot be forked, each spends a while on its imports.
-            worth = _WORTH_FORKING_SECONDS * (1 if sys.platform == "linux" else 20)
-            jobs = available_cores() if self.total > worth else 1
-        return max(1, min(jobs, tasks, self.most_jobs))
+        asked = self.options.jobs
+        jobs = min(available_cores() if asked is None else asked, tasks, self.most_jobs)
+        if jobs <= 1 or (asked is None and self.total <= _WORTH_FORKING_SECONDS):
+            return 1
+        from taylorfit.study.workers import can_fork, may_have_children
+
+        is_worth_it = asked is not None or can_fork() or self.total > _WORTH_SPAWNING_SECONDS
+        return jobs if is_worth_it and may_have_children() else 1
