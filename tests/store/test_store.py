@@ -1,16 +1,19 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+import taylorfit
 from taylorfit.config.load import load_experiment
 from taylorfit.errors import InputError, RunError
 from taylorfit.store.files import add_files
@@ -56,6 +59,57 @@ def test_a_rerun_repairs_its_files_and_keeps_the_extra_ones(tmp_path):
     assert open_result("demo", tmp_path).coefficients[1] == {"term": "=x", "taylor": 1 / 3}
 
 
+def test_a_rerun_with_other_numbers_overwrites_nothing(tmp_path):
+    other = replace(result(), tables={"coefficients": Table({"taylor": np.array([0.25])})})
+    first = save_result(result(), tmp_path).path
+    before = contents(first)
+    assert save_result(other, tmp_path).path == save_result(other, tmp_path).path == first + "-2"
+    assert contents(first) == before
+    assert open_result("demo", tmp_path).coefficients["taylor"].tolist() == [0.25]
+    assert save_result(result(), tmp_path).path == open_result("demo", tmp_path).path == first
+
+
+@pytest.mark.parametrize("has_own_file", [False, True])
+@pytest.mark.parametrize("has_links", [False, True])
+def test_a_copy_that_followed_links_serves_its_newest_run(tmp_path, monkeypatch, has_own_file, has_links):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "no links here")
+
+    save_result(result(), tmp_path / "results")
+    copy = shutil.copytree(tmp_path / "results", tmp_path / "copy")
+    if has_own_file:
+        (copy / "demo/latest/mine.txt").write_text("mine")
+    if not has_links:
+        monkeypatch.setattr(Path, "symlink_to", refuse)
+    save_result(result(2), copy)
+    assert open_result("demo", copy).config == {"order": 2}
+    assert (copy / "demo/latest").is_symlink() == (copy / "demo/latest").exists() == has_links
+    assert len(list(copy.glob("demo/*/mine.txt"))) == has_own_file
+    assert len(list_runs(copy)["runs"]) == 2 + has_own_file
+
+
+@pytest.mark.parametrize("call", [taylorfit.run, taylorfit.descent, partial(taylorfit.advise, term=1)])
+def test_a_real_rerun_finds_its_own_folder(tmp_path, call):
+    config = {"target": "exp(x)", "noise": 0.1, "sweep": {"degree": [1, 2]}}
+    assert call(config, out=tmp_path).path == call(config, out=tmp_path).path
+
+
+def test_a_changed_fits_table_is_kept(tmp_path):
+    config = {"target": "exp(x)", "degree": 1}
+    fits = Path(taylorfit.run(config, out=tmp_path).path, "fits.csv")
+    fits.write_bytes(changed := fits.read_bytes().replace(b"0.", b"1."))
+    assert taylorfit.run(config, out=tmp_path).path == f"{fits.parent}-2"
+    assert fits.read_bytes() == changed
+
+
+def test_a_stale_folder_named_latest_is_not_believed(tmp_path):
+    old = save_result(result(), tmp_path).path
+    save_result(result(2), tmp_path)
+    (tmp_path / "demo/latest").unlink()
+    shutil.copytree(old, tmp_path / "demo/latest")
+    assert open_result("demo", tmp_path).config == {"order": 2}
+
+
 def test_twenty_writers_at_once_lose_nothing(tmp_path):
     out = tmp_path / "results"
     with ThreadPoolExecutor(20) as pool:
@@ -96,8 +150,8 @@ save_result(open_result("demo", out), out, {{"a": b"a", "b": (os.kill(os.getpid(
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert len(os.listdir(tmp_path / "demo")) == 2
-    (partial,) = tmp_path.glob(".partial-*")
-    os.utime(partial, (0, 0))
+    (left,) = tmp_path.glob(".partial-*")
+    os.utime(left, (0, 0))
     save_result(result(), tmp_path)
     assert os.listdir(tmp_path) == ["demo"]
 

@@ -60,10 +60,13 @@ def open_tables(reference: str, out: Path) -> Result:
 
 def _find_run(reference: str, out: Path) -> Path:
     for place in (out / reference, Path(reference)):
-        for folder in (place, place / LATEST):
-            if os.path.isfile(folder / RECORD):
-                return folder.resolve()
-        if runs := _run_folders(place):
+        if _is_run(place):
+            return place.resolve()
+        runs, latest = _run_folders(place), place / LATEST
+        # Only a link is sure to be the latest: a copy that follows links leaves a folder of that name.
+        if _is_run(latest) and (latest.is_symlink() or not runs):
+            return latest.resolve()
+        if runs:
             return max(runs, key=lambda run: _read_record(run).time).resolve()
     raise InputError(_not_found(reference, out))
 
@@ -132,7 +135,11 @@ def _folders(parent: Path) -> list[Path]:
 
 
 def _run_folders(named: Path) -> list[Path]:
-    return [run for run in _folders(named) if run.name != LATEST and os.path.isfile(run / RECORD)]
+    return [run for run in _folders(named) if run.name != LATEST and _is_run(run)]
+
+
+def _is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / RECORD)
 
 
 def _not_found(reference: str, out: Path) -> str:

@@ -1,12 +1,16 @@
 """A result's way into `results/NAME/ID/`, and the Make rules that say when it is out of date."""
 
+import csv
+import filecmp
 import hashlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +50,54 @@ def save_result(result: Result, out: Path, extras: Mapping[str, Content] | None 
     identity = digest(result.kind, result.config, *map(result.facts.get, ("digests", "stopped_early")), question)
     files = {**(extras or {}), **_files(result)}
     with writing_to(out), staging_folder(out) as staging:
-        folder = out.resolve() / result.name / identity
         write_files(staging, files)
-        folder.parent.mkdir(exist_ok=True)
-        try:
-            staging.rename(folder)
-        except OSError:
-            if not folder.is_dir():
-                raise
-            # The same run is already there. Old and new files agree, so each can be replaced on its own.
-            move_files(staging, folder, files)
+        _retire(out / result.name / LATEST)
+        folder = _settle(staging, out.resolve() / result.name, identity, list(files))
     _link_latest(folder, out)
     remove_abandoned(out)
     return replace(result, path=str(folder))
+
+
+def _settle(staging: Path, parent: Path, identity: str, names: list[str]) -> Path:
+    """Move a run to ID, or to ID-2, ID-3, ... where that holds other numbers, as from other libraries or hardware."""
+    parent.mkdir(exist_ok=True)
+    numbers = [name for name in names if name.endswith((".csv", ".yaml", FITS))]
+    for attempt in count(1):
+        folder = parent / (identity if attempt == 1 else f"{identity}-{attempt}")
+        try:
+            staging.rename(folder)
+            break
+        except OSError:
+            if not folder.is_dir():
+                raise
+        if all(_same_numbers(staging / name, folder / name) for name in numbers if (folder / name).exists()):
+            # Old and new files agree, so each can be replaced on its own.
+            move_files(staging, folder, names)
+            break
+    return folder
+
+
+def _same_numbers(new: Path, old: Path) -> bool:
+    if new.name != "fits.csv":
+        return filecmp.cmp(new, old, shallow=False)
+    with suppress(ValueError, csv.Error):
+        return all(ours == theirs for ours, theirs in zip(_untimed_rows(new), _untimed_rows(old), strict=True))
+    return False
+
+
+def _untimed_rows(path: Path) -> Iterator[dict[str, str]]:
+    """How long a fit took differs on every run."""
+    with path.open(encoding="utf-8", newline="") as stream:
+        yield from (row | {"seconds": ""} for row in csv.DictReader(stream))
+
+
+def keep_page(path: Path, page: bytes, is_whole: bool) -> bool:
+    """Write a report, and say whether it was written: one with parts left out never replaces another page."""
+    if not is_whole and os.path.isfile(path):
+        with writing_to(path):
+            return path.read_bytes() == page
+    add_files(path.parent, {path.name: page})
+    return True
 
 
 def extra_files(result: Result, plot: bool, samples_of: Experiment | None = None) -> dict[str, Content]:
@@ -129,9 +168,25 @@ def _record(result: Result) -> dict[str, Any]:
 
 def _link_latest(folder: Path, out: Path) -> None:
     """The link is a convenience: on a disk without links, a name still finds its newest run by the records."""
+    latest = folder.parent / LATEST
     with suppress(OSError), staging_folder(out) as staging:
-        (staging / LATEST).symlink_to(folder.name, target_is_directory=True)
-        move_files(staging, folder.parent, [LATEST])
+        try:
+            (staging / LATEST).symlink_to(folder.name, target_is_directory=True)
+            move_files(staging, folder.parent, [LATEST])
+        except OSError:
+            latest.unlink()
+
+
+def _retire(latest: Path) -> None:
+    """A copy that follows links makes `latest` a folder. It is kept under another name, unless a run has all of it."""
+    if latest.is_symlink() or not latest.is_dir():
+        return
+    with suppress(OSError):  # A twin run may be quicker.
+        runs = [run for run in latest.parent.iterdir() if run != latest and not run.name.startswith("copy-")]
+        kept = latest.rename(latest.with_name(f"copy-{os.urandom(4).hex()}"))
+        names = os.listdir(kept)
+        if any(filecmp.cmpfiles(kept, run, names, shallow=False)[0] == names for run in runs):
+            shutil.rmtree(kept)
 
 
 def _files_in(value: Any) -> Iterator[str]:
