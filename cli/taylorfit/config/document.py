@@ -2,10 +2,12 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from itertools import pairwise
 from typing import Any
 
 import yaml
+from msgspec import DecodeError, Raw, json
 from msgspec.structs import replace
 
 from taylorfit.config.keys import MAX_BYTES
@@ -32,7 +34,7 @@ def read_yaml(text: bytes, origin: str, *, has_lines: bool = True) -> Node:
     """The one document of a YAML or JSON text. Its value is None where the text is empty."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin}: {TOO_LARGE}")
-    composer = _Composer(text, origin, has_lines)
+    composer = _Composer(_json_as_yaml(text), origin, has_lines)
     try:
         return composer.document()
     except yaml.MarkedYAMLError as error:
@@ -41,6 +43,23 @@ def read_yaml(text: bytes, origin: str, *, has_lines: bool = True) -> Node:
     except yaml.reader.ReaderError as error:
         place = composer.place(text.count(b"\n", 0, error.position))
         raise InputError(f"{place}: cannot be read as text ({error.reason}); save it as UTF-8") from None
+
+
+def _json_as_yaml(text: bytes) -> bytes:
+    """Respell the JSON that YAML refuses or misreads, line for line. Any other text is returned as it is.
+
+    That is surrogate pairs, raw control and line-separator characters, tabs, and a line break before a colon.
+    """
+
+    def respell(match: re.Match[bytes]) -> bytes:
+        escaped = json.decode(match[1]).encode("unicode_escape").replace(b'"', b'\\"')
+        return b'"%b"%b%b' % (escaped, match[3] and b": ", match[2])
+
+    try:
+        json.decode(text.removeprefix(BOM_UTF8), type=Raw)
+        return re.sub(rb'("(?:[^"\\]|\\.)*+")(\s*)(:?)', respell, text).replace(b"\t", b" ")
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return text
 
 
 def parse_override(text: str) -> tuple[str, Any]:

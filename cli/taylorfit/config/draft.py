@@ -30,6 +30,8 @@ class Draft(Struct):
     """For each swept key, a list of values or a range."""
     newcomers: dict[str, Node] = field(default_factory=dict)
     """Parameters and variables that only a dotted key names. Unless an expression uses one, it is a typing slip."""
+    given: dict[KeyPath, Node] = field(default_factory=dict)
+    """What the overrides have set. A later one may replace a key, but not drop it in passing."""
 
     @staticmethod
     def of(tree: Node, rule: KeyRule, folder: Path) -> "Draft":
@@ -48,8 +50,12 @@ class Draft(Struct):
         key = ".".join(path)
         value = checked(node, rule_at(self.root.rule, path, replace(node, key=key)), key, Path())
         if path in (("data",), ("data", "file")) and value.value is not None:
+            for earlier, setting in self.given.items():
+                if earlier[0] == "sampling" and self.has(*earlier):
+                    raise setting.error("does not go with data, as the file's rows are the one sample")
             self.root.value.pop("sampling", None)
             self.sweep = {axis: values for axis, values in self.sweep.items() if axis[0] != "sampling"}
+        self._note_given(path, value, value.items)
         self.note_newcomer(path, value)
         self._pin(path, value)
         if not any(starts_with(path, axis) for axis in self.sweep):
@@ -60,9 +66,30 @@ class Draft(Struct):
         if old and old.rule is RANGE:
             path, node = path[:-1], replace(old, value=old.value | {path[-1]: node})
         if not path or node.value is None:
-            self.sweep = {axis: values for axis, values in self.sweep.items() if not starts_with(axis, path)}
+            for axis in [axis for axis in self.sweep if starts_with(axis, path)]:
+                del self.sweep[axis]
+                self.given.pop(axis, None)
         if node.value is not None:
-            self.sweep |= _axes(self.root.rule, node, path, Path())
+            for axis, values in _axes(self.root.rule, node, path, Path()).items():
+                self._note_given(axis, values, values.items)
+                self.sweep[axis] = values
+
+    def _note_given(self, path: KeyPath, node: Node, values: list[Node]) -> None:
+        for earlier in [earlier for earlier in self.given if starts_with(earlier, path)]:
+            setting, inner = self.given[earlier], earlier[len(path) :]
+            if node.value is None or not inner:
+                del self.given[earlier]
+            elif earlier not in self.sweep and not any(item.at(*inner) for value in values for item in value.items):
+                raise setting.error(f"would be lost, as {node.key} is then set as a whole; set that first")
+        if node.value is not None:
+            self.given[path] = node
+
+    def given_parameters(self) -> dict[str, Node]:
+        """Those that an override sets, which would do nothing unless an expression uses them."""
+        whole = self.given.get(("parameters",))
+        dotted = {path[1]: node for path, node in self.given.items() if path[:-1] == ("parameters",)}
+        given = (whole.entries if whole else {}) | dotted
+        return {name: node for name, node in given.items() if self.has("parameters", name)}
 
     def _pin(self, path: KeyPath, value: Node) -> None:
         """Drop the axes that a value settles, and set it within the swept mappings that hold it."""

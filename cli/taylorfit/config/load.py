@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ Overrides = Sequence[tuple[str, Any]]
 
 _LONGEST_NAME = 200
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
+_PATH_SIGNS = r"[/\\]|(?<=^[A-Za-z]):(?! )"
+"""Separators, and the colon of a drive as in D:fit. These are refused everywhere, since configs travel."""
+_NOT_ON_WINDOWS = r'(?i)[<>:"|?*]|\.$|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))'
 
 
 def load_experiment(
@@ -75,8 +79,8 @@ def _draft(tree: Node, rule: KeyRule, source: Source, overrides: Overrides) -> t
     node = draft.root.at("name")
     if node and node.value != _safe_name(node.value):
         raise node.error(
-            f"'{shown(node.value)}' must be a plain folder name: never a path, on one line, with no leading dot "
-            f"or outer space, and up to {_LONGEST_NAME} bytes"
+            f"'{shown(node.value)}' must be a plain folder name: never a path or drive, on one line, "
+            f"with no leading dot or outer space, and up to {_LONGEST_NAME} bytes"
         )
     return draft, node.value if node else _default_name(file)
 
@@ -88,8 +92,9 @@ def _default_name(file: Path | None) -> str:
 
 
 def _safe_name(text: str) -> str:
-    name = re.sub(r"[/\\]", "-", "".join(char if char.isprintable() or char in _JOINERS else "-" for char in text))
-    return name.lstrip(". ").encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip() or "adhoc"
+    name = "".join(char if char.isprintable() or char in _JOINERS else "-" for char in text)
+    name = re.sub(_PATH_SIGNS, "-", name.lstrip(". ")).encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip()
+    return (re.sub(_NOT_ON_WINDOWS, "-", name) if sys.platform == "win32" else name) or "adhoc"
 
 
 def _parts(
@@ -101,7 +106,7 @@ def _parts(
     view.names_used |= names_used
     cells = expand(view, build)
     view.check_all_taken()
-    for newcomer, node in draft.newcomers.items():
+    for newcomer, node in (draft.given_parameters() | draft.newcomers).items():
         if newcomer not in view.names_used:
             raise node.error(f"no expression uses {shown(newcomer)}{suggestion(newcomer, sorted(view.names_used))}")
     return name, draft.root.where, draft.config(name), tuple(".".join(axis.path) for axis in axes), cells
