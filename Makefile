@@ -9,6 +9,9 @@ comma := ,
 # One install serves all the goals, so that none runs while another installs.
 EXTRAS := $(if $(filter test lint,$(MAKECMDGOALS)),-dev)$(if $(filter bench,$(MAKECMDGOALS)),-bench)
 READY := $(VENV)/.ready$(EXTRAS)
+# Asked before .venv is made, and of a .venv that is there: one that fails is made again.
+CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"taylorfit needs Python 3.11 or later, not %d.%d: name one, as in make PYTHON=python3.12" % sys.version_info[:2])
 
 .PHONY: run sweep experiments bench test lint
 
@@ -35,7 +38,8 @@ lint: $(READY)
 
 $(READY): pyproject.toml
 	@echo "Setting up $(VENV)" >&2
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@test -x $(BIN)/pip && $(BIN)/python -c '$(CHECK_PYTHON)' 2>/dev/null || \
+		{ $(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv --clear $(VENV); }
 	@$(BIN)/python -m pip install -q --disable-pip-version-check -e ".$(if $(EXTRAS),[$(subst -,$(comma),$(EXTRAS:-%=%))])" >&2
 	@$(BIN)/python -m compileall -q cli
 	@touch $(VENV)/.ready $@

@@ -15,7 +15,8 @@ def main() -> None:
     try:
         from taylorfit.commands.group import taylorfit
 
-        taylorfit(prog_name="taylorfit")
+        # On Windows click would take the expression x*y for a wildcard.
+        taylorfit(prog_name="taylorfit", windows_expand_args=False)
     except KeyboardInterrupt:
         sys.exit(130)
 
