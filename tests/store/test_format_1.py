@@ -182,3 +182,14 @@ def test_it_serves_without_its_data_file(folder, content):
     assert SPREAD in titles and FIT not in titles and cause in " ".join(notes)
     _, stated = exported(folder)
     assert stated["max_error"] is None and cause in " ".join(stated["notes"])
+
+
+@pytest.mark.parametrize("name", ["sigma"])
+def test_a_full_page_outlives_its_data_file(folder):
+    cli("report", folder)
+    page = folder / "report.html"
+    full = page.read_bytes()
+    (folder.parent / "points.csv").write_text("x,y\n0,1\n")
+    assert "earlier is kept" in cli("report", folder).stderr
+    assert CliRunner().invoke(command, ["report", str(folder), "-o", str(page)]).exit_code == 2
+    assert page.read_bytes() == full

@@ -9,8 +9,8 @@ from msgspec import json
 from taylorfit.commands import options
 from taylorfit.commands.printing import print_results
 from taylorfit.commands.streams import tell, write_bytes, write_text
+from taylorfit.errors import InputError
 from taylorfit.output.text import printable
-from taylorfit.store.files import add_files
 from taylorfit.store.runs import list_runs, open_result, open_tables
 from taylorfit.study.result import FORMAT
 
@@ -103,10 +103,14 @@ def report_command(reference: str, output: Path | None, form: str, out: Path) ->
     result = open_result(reference, out)
     # Not at the top, so that --help and a mistyped name do not wait for matplotlib.
     from taylorfit.output.report import render_report
+    from taylorfit.store.saving import keep_page
 
     page, notes = render_report(result)
     path = Path(os.path.realpath(output or f"{result.path}/report.html"))
-    add_files(path.parent, {path.name: page})
+    if not keep_page(path, page, is_whole=result.settings is not None or not notes):
+        if output:
+            raise InputError(f"{output} is kept, as the new page would lack parts; give another name. {notes[0]}")
+        notes = [f"The page written earlier is kept, as a new one would lack parts: {notes[0]}"]
     if form == "json":
         write_bytes([json.encode({"format": FORMAT, "path": str(path), "notes": notes}), b"\n"])
     else:

@@ -204,7 +204,7 @@ def _format_1_settings(result: Result) -> tuple[FitSettings, str | None]:
     """Format 1 kept no settings, so they come from its config. Also says what became of a data file that is lost."""
     facts, load = result.facts, load_descent if result.kind == "descent" else load_experiment
     try:
-        loaded = load(result.config, origin=result.name)
+        loaded = load(result.config | {"name": None}, origin=result.name)
     except InputError:
         if "data" not in facts:
             raise
