@@ -64,7 +64,8 @@ def optimum_of(problem: Problem) -> tuple[Problem, Fit, list[str]]:
     shift = Shift.of(optimum.frame, optimum.coefficients)
     shift = replace(shift, powers=Estimate(shift.powers.value, shift.powers.error + optimum.error))
     polynomials = Polynomials.zero(problem.terms.count).plus(shift)
-    return problem, Fit.of(polynomials, problem.terms, problem.box), optimum.notes
+    fit = Fit.of(polynomials, problem.terms, problem.box)
+    return replace(problem, optimum=fit), fit, optimum.notes
 
 
 def _under_distribution(problem: Problem, measure: Population, start: Floats) -> tuple[Problem, Optimum]:

@@ -45,6 +45,8 @@ class Problem(Struct, frozen=True):
     """Told the share of the work that is done, now and then."""
     least_squares: Fit | None = None
     """The exact optimum of the squared loss, a row for each dataset."""
+    optimum: Fit | None = None
+    """The same of another loss, once it is found."""
     measure: Measure | None = None
     """What the rows come from, for an engine that needs more than rows."""
     datasets: Datasets | None = None
@@ -103,6 +105,8 @@ class History(NamedTuple):
     """(H, R), NaN after a run has ended."""
     start: Floats
     """(R, terms): the coefficients of powers at step 0."""
+    snapshots: tuple[Indices, Floats] | None = None
+    """Of a traced run: some steps from 0 to the last, and the coefficients after each, in the solution's frame."""
 
 
 def run_engine(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:

@@ -257,9 +257,14 @@ def _least_norm(sample: Sample, cell: Cell, model: Model) -> LeastNorm | None:
         return None
     if not len(points):
         raise dependent_terms(model.terms)
+    return LeastNorm(points, norm_frame(sample, cell, model), spares_constant=cell.minimum_norm is None)
+
+
+def norm_frame(sample: Sample, cell: Cell, model: Model) -> Frame:
+    """The frame whose coefficients `minimum_norm` keeps small."""
     if cell.minimum_norm == "orthogonal":
-        return LeastNorm(points, orthonormal_frame(_distributions(sample), model.all_terms))
-    return LeastNorm(points, Frame.monomial(model.all_terms), spares_constant=cell.minimum_norm is None)
+        return orthonormal_frame(_distributions(sample), model.all_terms)
+    return Frame.monomial(model.all_terms)
 
 
 def _distributions(sample: Sample) -> Sequence[Distribution]:
