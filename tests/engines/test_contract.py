@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from fitting import fit, least_squares, optimizer_of, powers_of, problem_of, runs_of, verdict
 from taylorfit.engines.objectives import MeanLoss
 from taylorfit.engines.problem import DesignRows, Runs, run_engine
-from taylorfit.engines.settings import BASES, DESCENT_RULES, SCHEDULES, Loss, memory_needed
+from taylorfit.engines.settings import BASES, DESCENT_RULES, FULL_BATCH_RULES, SCHEDULES, Loss, memory_needed
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.terms import Terms
 
@@ -106,7 +106,7 @@ def test_the_steps_asked_for_are_taken(name, rate, settings, steps):
         ("squared", {}),
         ("huber", {"init": "normal"}),
         ("squared", {"learning_rate": 0.02, "steps": 30, "init": "uniform", "basis": "standardized"}),
-        ("squared", {"learning_rate": 0.02, "steps": 300, "tolerance": 0.05}),
+        ("squared", {"learning_rate": 0.02, "steps": 60, "tolerance": 0.4}),
         ("squared", {"learning_rate": 0.01, "epochs": 5, "batch_size": 9, "schedule": "cosine"}),
         ("log(cosh(r))", {"learning_rate": 0.01, "steps": 8}),
     ],
@@ -139,7 +139,7 @@ def test_a_schedule_without_a_rate_still_converges(name, schedule):
     assert_allclose(fit(problem_of(X, Y, 2), name, schedule=schedule)[0], least_squares(X, Y, range(3)), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", [*DESCENT_RULES, "sklearn"])
+@pytest.mark.parametrize("name", [*FULL_BATCH_RULES, "sklearn"])
 def test_rows_that_stand_for_a_distribution_need_no_column_of_ones(name):
     sample = problem_of(X, Y, 2)
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(X.size, X.size)))[0]
@@ -176,3 +176,10 @@ def test_settings_that_do_not_fit_the_problem_are_refused():
         fit(problem_of(X, Y, 2), "gd", init=(1.0, 2.0))
     with pytest.raises(SettingError, match="finite n"):
         fit(replace(problem_of(X, Y, 2), n=None), "gd", batch_size=4)
+    with pytest.raises(SettingError, match="sgd needs a finite n"):
+        fit(replace(problem_of(X, Y, 2), n=None), "sgd")
+
+
+def test_sgd_is_gd_on_one_point_at_a_time():
+    problem, settings = problem_of(X, Y, 2), {"learning_rate": 0.01, "epochs": 2}
+    assert fit(problem, "sgd", **settings)[0].tolist() == fit(problem, "gd", batch_size=1, **settings)[0].tolist()

@@ -28,18 +28,36 @@ def by_hand(name, gradients, rates, mu=0.9):
         if name == "adam":
             mean, square = mu * mean + (1 - mu) * slope(theta), 0.999 * square + 0.001 * slope(theta) ** 2
             step = -rate * mean / (1 - mu**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
+        elif name == "rmsprop":
+            square = 0.9 * square + 0.1 * slope(theta) ** 2
+            step = -rate * slope(theta) / (np.sqrt(square) + 1e-8)
         else:
             step = (name != "gd") * mu * step - rate * slope(theta + mu * step if name == "nesterov" else theta)
         theta = theta + step
     return theta
 
 
-@pytest.mark.parametrize("name", ["gd", "momentum", "nesterov", "adam"])
+@pytest.mark.parametrize("name", ["gd", "momentum", "nesterov", "adam", "rmsprop"])
 @pytest.mark.parametrize("steps", [1, 2, 3, 80])
 @pytest.mark.parametrize("momentum", [None, 0.4])
 def test_first_order_rules(name, steps, momentum):
-    fitted, _ = fit(problem_of(X, Y, 3), name, learning_rate=0.05, steps=steps, init=START, momentum=momentum)
-    assert_allclose(fitted, by_hand(name, [gradient] * steps, [0.05] * steps, momentum or 0.9), rtol=1e-11)
+    rate = 0.005 if name == "rmsprop" else 0.05  # Once RMSprop bounces about the minimum, it magnifies rounding.
+    fitted, _ = fit(problem_of(X, Y, 3), name, learning_rate=rate, steps=steps, init=START, momentum=momentum)
+    assert_allclose(fitted, by_hand(name, [gradient] * steps, [rate] * steps, momentum or 0.9), rtol=1e-11)
+
+
+def test_lbfgs_is_the_dense_update_from_the_last_pairs():
+    theta, pairs, hessian = np.array(START), [], 2 / len(Y) * DESIGN.T @ DESIGN
+    for _ in range(14):
+        inverse = np.eye(4) * (pairs[-1][0] @ pairs[-1][1] / (pairs[-1][1] @ pairs[-1][1]) if pairs else 1)
+        for s, y in pairs[-10:]:
+            left = np.eye(4) - np.outer(s, y) / (s @ y)
+            inverse = left @ inverse @ left.T + np.outer(s, s) / (s @ y)
+        direction = inverse @ gradient(theta)
+        step = -0.5 * (gradient(theta) @ direction) / (direction @ hessian @ direction) * direction
+        pairs.append((step, hessian @ step))
+        theta = theta + step
+    assert_allclose(fit(problem_of(X, Y, 3), "lbfgs", learning_rate=0.5, steps=14, init=START)[0], theta, rtol=1e-9)
 
 
 @pytest.mark.parametrize(

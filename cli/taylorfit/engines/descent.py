@@ -41,6 +41,7 @@ class DescentReport(NamedTuple):
     columns: dict[str, Floats]
     pace: PaceForecast
     iterates: Iterates
+    trail: list[Floats] | None
 
 
 class TunedIterates(NamedTuple):
@@ -79,7 +80,7 @@ def descend(task: DescentTask, optimizer: Optimizer, rates: Floats | None) -> De
         "condition": np.where(low > 0, high / low, np.nan),
         "stable_rate": np.full(count, np.nan) if task.batches else 2 / high,
     }
-    return DescentReport(endings.tolist(), columns, pace, iterates)
+    return DescentReport(endings.tolist(), columns, pace, iterates, task.trail)
 
 
 def _textbook(task: DescentTask, optimizer: Optimizer, rates: Floats) -> TunedIterates:
@@ -280,7 +281,7 @@ def _gains_nothing(task: DescentTask, optimizer: Optimizer, iterates: Iterates, 
     wavers = (changes > rounding).any(axis=0) & (changes < -rounding).any(axis=0)
     turns_back = wavers | (slope * next_slope < 0) | (task.batches is not None)
     # Momentum swings for a while even on its way to the minimum.
-    is_settled = (half * (1 - mu) >= 5) | (rule.second_order or not rule.state_size)
+    is_settled = (half * (1 - mu) >= 5) | (not rule.has_momentum)
     return is_wasted & turns_back & is_settled
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from taylorfit.data.streams import Draw, Stream, generators
+from taylorfit.engines.algebra import is_finite
 from taylorfit.engines.bases import choose_basis, gather
 from taylorfit.engines.descent import DescentReport, descend
 from taylorfit.engines.loop import DescentTask
@@ -22,6 +23,8 @@ from taylorfit.polynomial.terms import Indices
 
 NUMBERS_AT_ONCE = 2**22
 """Runs step together in groups whose designs hold about this many numbers, which is 32 MB."""
+MOST_SNAPSHOTS = 120
+"""Of a traced run: about as many stops as a slider can tell apart."""
 
 
 def fit_by_descent(problem: Problem, optimizer: Optimizer, runs: Runs) -> Solution:
@@ -42,6 +45,8 @@ class Regression:
     def __init__(self, problem: Problem, optimizer: Optimizer, automatic: bool) -> None:
         if problem.n is None and optimizer.batch_size is not None:
             raise SettingError("optimizer.batch_size", "mini-batches need a finite n; leave it out for n: inf")
+        if problem.n is None and optimizer.engine.batch_size:
+            raise SettingError("optimizer.name", f"{optimizer.name} needs a finite n; use gd for n: inf")
         self.problem, self.optimizer, self.automatic = problem, optimizer, automatic
         self.batch_size = optimizer.batch_for(problem.n)
         name = optimizer.basis or ("orthogonal" if automatic else "monomial")
@@ -58,9 +63,21 @@ class Regression:
             zeros = np.zeros(reduced.penalty.shape[:2])
             penalty = Quadratic(reduced.penalty @ features, zeros, np.zeros(1)) if zeros.size else None
             self.objective = MeanLoss(features.mT @ design, labels, weights, curve_of(problem.loss), penalty, autodiff)
+        self.least_loss = self._least_loss()
         # Whatever divides by the curvature, or is tuned to it, needs some in every direction.
         is_tethered = reduced.has_many_minima and (automatic or rule_of(optimizer).second_order)
         self.tether = self.basis.tether() if is_tethered else None
+
+    def _least_loss(self) -> Floats:
+        """Each dataset's objective at the optimum, NaN where that is unknown."""
+        problem, reduced, objective = self.problem, self.basis.reduced, self.objective
+        optimum = problem.least_squares if problem.loss.name == "squared" else problem.optimum
+        if optimum is None:
+            return np.full(len(problem.draws), np.nan)
+        best = np.broadcast_to(optimum.in_frame(reduced.frame), reduced.target.shape)
+        if problem.loss.name == "squared":  # In the frame, as the run's own basis may have no digits left.
+            return replace(self.squares, factor=reduced.stacked).value(best)
+        return objective.value(times(self.basis.inverse, best))
 
     def groups(self, count: int) -> list[slice]:
         """The runs that step together."""
@@ -99,12 +116,13 @@ class Regression:
         coefficients = times(to_frame, report.iterates.theta)
         coefficients[np.isin(report.endings, ("diverged", "failed"))] = np.nan
         start = times(to_frame, task.start) @ basis.frame.matrix.T
+        snapshots = _snapshots(np.concatenate(report.trail), to_frame) if report.trail else None
         return Solution(
             frame=basis.frame,
             coefficients=coefficients,
             endings=report.endings,
-            columns={"basis": basis.name, **report.columns},
-            history=History(np.array(report.iterates.marks), np.array(report.iterates.losses), start),
+            columns={"basis": basis.name, **report.columns, "least_loss": self.least_loss[datasets]},
+            history=History(np.array(report.iterates.marks), np.array(report.iterates.losses), start, snapshots),
             pace=report.pace,
             other_minimum=basis.has_least_loss(report.iterates.theta, datasets).tolist() if self._may_stray() else [],
         )
@@ -135,6 +153,20 @@ def initial_values(init: str | tuple[float, ...], draws: Sequence[Draw], count: 
     return np.array(
         [stream.random(count) if init == "uniform" else stream.standard_normal(count) for stream in streams]
     )
+
+
+def spaced_steps(last: int) -> Indices:
+    """From 0 to `last`: all of a short run, and of a long one ever sparser ones, as the early steps do the most."""
+    if last < MOST_SNAPSHOTS:
+        return np.arange(last + 1)
+    return np.unique(np.append(np.geomspace(1, last, MOST_SNAPSHOTS - 1).round(), 0)).astype(np.intp)
+
+
+def _snapshots(path: Floats, to_frame: Floats) -> tuple[Indices, Floats]:
+    """Up to where the run overflows."""
+    coefficients = times(to_frame, path)
+    steps = spaced_steps(max(np.logical_and.accumulate(is_finite(coefficients)).sum() - 1, 0))
+    return steps, coefficients[steps]
 
 
 def _report(problem: Problem, done: int, groups: int, share: float) -> None:

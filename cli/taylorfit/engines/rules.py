@@ -19,6 +19,10 @@ MOMENTUM = 0.9
 """The usual μ of textbooks and libraries."""
 ADAM_MEMORY = 0.999
 """Kingma and Ba's β₂."""
+RMSPROP_MEMORY = 0.9
+"""Hinton's."""
+LBFGS_PAIRS = 10
+"""How many past steps L-BFGS remembers, as in SciPy."""
 
 State = tuple[Floats, ...]
 Next = tuple[Floats, State]
@@ -47,6 +51,7 @@ class Rule(NamedTuple):
     """Above this gain the error grows."""
     damping: Callable[[Any, Any], Any] = lambda gain, mu: 1 + gain
     """B, such that a step multiplies the error by 1 − u for the roots of u² − Bu + a."""
+    has_momentum: bool = False
     linear: bool = False
     """Whether a step on a quadratic is an affine map of θ and the state."""
     second_order: bool = False
@@ -80,7 +85,13 @@ def gd(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: 
     return theta - rate * objective.gradient(theta), state
 
 
-@_rule(state_size=1, linear=True, gain_limit=lambda mu: 2 + 2 * mu, damping=lambda gain, mu: 1 - mu + gain)
+@_rule(
+    state_size=1,
+    has_momentum=True,
+    linear=True,
+    gain_limit=lambda mu: 2 + 2 * mu,
+    damping=lambda gain, mu: 1 - mu + gain,
+)
 def momentum(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Polyak's heavy ball: v ← μv + ∇J(θ), θ ← θ − αv."""
     velocity = tuning.momentum * state[0] + objective.gradient(theta)
@@ -89,6 +100,7 @@ def momentum(objective: Objective, theta: Floats, state: State, rate: Floats, tu
 
 @_rule(
     state_size=1,
+    has_momentum=True,
     linear=True,
     gain_limit=lambda mu: (2 + 2 * mu) / (1 + 2 * mu),
     damping=lambda gain, mu: 1 - mu + gain * (1 + mu),
@@ -100,7 +112,18 @@ def nesterov(objective: Objective, theta: Floats, state: State, rate: Floats, tu
     return theta - rate * velocity, (velocity,)
 
 
-@_rule(state_size=2, adaptive=True, gain_limit=lambda mu: np.nan, damping=lambda gain, mu: np.nan * gain)
+_adaptive_rule = partial(_rule, adaptive=True, gain_limit=lambda mu: np.nan, damping=lambda gain, mu: np.nan * gain)
+
+
+@_adaptive_rule(state_size=1)
+def rmsprop(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
+    """Hinton: v ← 0.9v + 0.1g², θ ← θ − αg/(√v + ε)."""
+    gradient = objective.gradient(theta)
+    square = RMSPROP_MEMORY * state[0] + (1 - RMSPROP_MEMORY) * gradient**2
+    return theta - rate * (gradient / (np.sqrt(square) + tuning.epsilon)), (square,)
+
+
+@_adaptive_rule(state_size=2, has_momentum=True)
 def adam(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
     """Kingma and Ba: θ ← θ − α·m̂/(√v̂ + ε), with m̂ and v̂ the unbiased running means of ∇J and its square."""
     gradient = objective.gradient(theta)
@@ -117,8 +140,29 @@ def cg(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: 
     gradient = objective.gradient(theta)
     beta = _ratio(np.vecdot(gradient, gradient - previous), np.vecdot(previous, previous))
     direction = np.maximum(beta, 0) * direction - gradient
-    bend = np.vecdot(direction, times(_hessian(objective, theta, tuning), direction))
-    return theta - rate * _ratio(np.vecdot(gradient, direction), np.abs(bend)) * direction, (direction, gradient)
+    return theta + rate * _line_step(objective, theta, tuning, gradient, direction), (direction, gradient)
+
+
+@_rule(state_size=2 * LBFGS_PAIRS, second_order=True)
+def lbfgs(objective: Objective, theta: Floats, state: State, rate: Floats, tuning: Tuning, t: int) -> Next:
+    """Nocedal's two loops give p = Bg, for the B that takes each recent change y of the gradient to its step s.
+
+    Then θ ← θ − α·(g·p)/(pᵀHp)·p. Both gradients of a y are of one mini-batch, and a pair with s·y ≤ 0 is ignored.
+    """
+    pairs = list(zip(state[::2], state[1::2], strict=True))[: t - 1]  # the newest first
+    bends = [np.maximum(np.vecdot(s, y), 0) for s, y in pairs]
+    direction = gradient = objective.gradient(theta)
+    shares = []
+    for (s, y), bend in zip(pairs, bends, strict=True):
+        shares.append(_ratio(np.vecdot(s, direction), bend))
+        direction = direction - shares[-1] * y
+    if pairs:
+        scale = _ratio(bends[0], np.vecdot(state[1], state[1]))
+        direction = np.where(scale > 0, scale, 1) * direction
+    for (s, y), bend, share in reversed(list(zip(pairs, bends, shares, strict=True))):
+        direction = direction + (share - _ratio(np.vecdot(y, direction), bend)) * s
+    moved = theta + rate * _line_step(objective, theta, tuning, gradient, direction)
+    return moved, (moved - theta, objective.gradient(moved) - gradient, *state[:-2])
 
 
 @_rule(second_order=True)
@@ -140,6 +184,12 @@ def halley(objective: Objective, theta: Floats, state: State, rate: Floats, tuni
 
 def _hessian(objective: Objective, theta: Floats, tuning: Tuning) -> Floats:
     return objective.hessian(theta) if tuning.curvature is None else tuning.curvature
+
+
+def _line_step(objective: Objective, theta: Floats, tuning: Tuning, gradient: Floats, direction: Floats) -> Floats:
+    """To the bottom of the objective's parabola along a direction."""
+    bend = np.vecdot(direction, times(_hessian(objective, theta, tuning), direction))
+    return -_ratio(np.vecdot(gradient, direction), np.abs(bend)) * direction
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
@@ -204,6 +254,8 @@ def tune(rule: Rule, model: Parabola, chosen_mu: float | None, rate_divisor: Flo
         decay = np.minimum(rule.decay(gain * flatness, mu), rule.decay(gain, mu))
         return Tuning((gain / high)[:, None], mu[:, None]), decay
     # With ε as large as the gradient, Adam's steps lie between those of two stable heavy balls.
+    # Without momentum the larger of those gains, 2, would be on the edge.
+    gain = gain if rule.has_momentum else gain / 2
     epsilon = np.maximum(np.abs(model.gradient).max(axis=1), 1e-300)
     tuning = Tuning((2 * gain / high * epsilon)[:, None], mu[:, None], epsilon[:, None])
     return tuning, momentum.decay(gain * flatness * (1 - mu), mu)
@@ -212,7 +264,7 @@ def tune(rule: Rule, model: Parabola, chosen_mu: float | None, rate_divisor: Flo
 def _tuned_momentum(rule: Rule, flatness: Floats, chosen: float | None, full_batch: bool) -> Floats:
     if chosen is not None:
         return np.full_like(flatness, chosen)
-    if not rule.state_size:
+    if not rule.has_momentum:
         return np.zeros_like(flatness)
     if rule.adaptive or not full_batch:
         return np.full_like(flatness, 0.5)

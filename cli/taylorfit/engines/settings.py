@@ -121,16 +121,21 @@ ENGINES: dict[str, Engine] = {
         design_copies=5,
     ),
     "gd": _descent("gd"),
+    "sgd": _descent("gd", batch_size=1),
     "momentum": _descent("momentum", "momentum"),
     "nesterov": _descent("nesterov", "momentum"),
     "adam": _descent("adam", "momentum"),
+    "rmsprop": _descent("rmsprop"),
     "cg": _descent("cg"),
+    "lbfgs": _descent("lbfgs"),
     "newton": _descent("newton"),
     "halley": _descent("halley"),
     "remez": Engine("taylorfit.engines.remez:remez", losses=("max",), is_exact=True, holds_points=_never),
 }
 OPTIMIZER_KEYS = {name: engine.keys for name, engine in ENGINES.items()}
 DESCENT_RULES = tuple(name for name, engine in ENGINES.items() if engine.takes_steps)
+FULL_BATCH_RULES = tuple(name for name in DESCENT_RULES if not ENGINES[name].batch_size)
+"""Those that need no sample."""
 
 
 def solves(optimizer: str, loss: str) -> bool:
