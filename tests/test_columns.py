@@ -84,7 +84,10 @@ class Points:
 
     def descent_columns(self):
         least, *_, most = mp.eigsy(mp.matrix(self.hessian.tolist()), eigvals_only=True)
-        return {"steps": COUNT, "learning_rate": RATE, "condition": most / least, "stable_rate": 2 / most}
+        optimum = self.chain[-2]
+        loss = self.distance(optimum, self.labels) ** 2 + RIDGE * (optimum[1:] ** 2).sum() / self.weights.sum()
+        curvatures = {"condition": most / least, "stable_rate": 2 / most}
+        return {"steps": COUNT, "learning_rate": RATE, "least_loss": loss} | curvatures
 
 
 def drawn(config, repeat=0):
@@ -185,12 +188,15 @@ def test_repeats(optimizer):
         "true_rms": rms([true_rms(points.fitted) for points in samples]),
         "taylor_rms": true_rms(taylor()),
         "repeats_ok": 5,
+        "bias_rms": true_rms(fitted.mean(axis=0)),
     }
+    fits["spread_rms"] = mp.sqrt(fits["true_rms"] ** 2 - fits["bias_rms"] ** 2)
     if optimizer == GD:
         each = [points.descent_columns() for points in samples]
         coefficients["initial"] = START
         fits |= each[0] | {
             "repeats_ok": 0,
+            "least_loss": sorted(own["least_loss"] for own in each)[2],
             "condition": max(own["condition"] for own in each),
             "stable_rate": min(own["stable_rate"] for own in each),
         }
@@ -236,7 +242,7 @@ def test_a_data_file(tmp_path, weighted, optimizer):
     else:
         check_digits(result.coefficients, coefficients)
     check(result.coefficients, coefficients, unchecked=("ci_low", "ci_high"))
-    check(result.fits, fits)
+    check(result.fits, fits, unchecked=["cv_rms"])  # tests/study/test_validation.py has it
 
 
 def test_intervals_close_in_on_taylor_without_noise(tmp_path):

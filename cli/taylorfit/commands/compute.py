@@ -21,6 +21,7 @@ from taylorfit.study.run import RunOptions, run_experiment
 @click.argument("configs", nargs=-1, type=options.CONFIG, metavar="[CONFIG]...")
 @options.override_options
 @options.format_option
+@options.table_option
 @options.out_option
 @click.option("--dry-run", is_flag=True, help="Check the config and list its cells. Fit and write nothing.")
 @options.plot_option
@@ -35,6 +36,7 @@ def run_command(
     configs: tuple[str, ...],
     overrides: list[tuple[str, Any]],
     form: str,
+    table: str | None,
     out: Path,
     dry_run: bool,
     plot: bool,
@@ -54,7 +56,7 @@ def run_command(
     if dry_run:
         from taylorfit.study.plan import plan_result
 
-        print_results(list(map(plan_result, experiments)), form)
+        print_results(list(map(plan_result, experiments)), form, table)
         return
     require_writable(out)
     settings = RunOptions(jobs=jobs, scheduler=scheduler, fail_fast=fail_fast, keep_repeats=save_repeats)
@@ -71,7 +73,7 @@ def run_command(
         ]
     if depfile:
         write_depfile(depfile, configs, stored)
-    print_results(stored, form)
+    print_results(stored, form, table)
     exit_on_failure(stored, form, strict)
 
 
@@ -85,6 +87,7 @@ def _compute(experiment: Experiment, settings: RunOptions, out: Path, journals: 
 @click.argument("config", type=options.CONFIG, required=False)
 @options.override_options
 @options.format_option
+@options.table_option
 @options.out_option
 @options.plot_option
 @options.strict_option
@@ -93,6 +96,7 @@ def descent_command(
     config: str | None,
     overrides: list[tuple[str, Any]],
     form: str,
+    table: str | None,
     out: Path,
     plot: bool,
     strict: bool,
@@ -111,7 +115,7 @@ def descent_command(
     stored = [save_result(result, out, extra_files(result, plot))]
     if depfile:
         write_depfile(depfile, [config or "-"], stored)
-    print_results(stored, form)
+    print_results(stored, form, table)
     exit_on_failure(stored, form, strict)
 
 
@@ -121,6 +125,7 @@ def descent_command(
 @click.option("--tolerance", type=float, metavar="RMSE", help="Also find the smallest n that has this RMSE or less.")
 @options.override_options
 @options.format_option
+@options.table_option
 @options.out_option
 @options.plot_option
 def advise_command(
@@ -129,6 +134,7 @@ def advise_command(
     tolerance: float | None,
     overrides: list[tuple[str, Any]],
     form: str,
+    table: str | None,
     out: Path,
     plot: bool,
 ) -> None:
@@ -143,4 +149,4 @@ def advise_command(
     with progress_bar(experiment.name) as progress:
         result = advise(experiment, term, tolerance, progress)
     stored = save_result(result, out, extra_files(result, plot), question=[term, tolerance])
-    print_results([stored], form)
+    print_results([stored], form, table)

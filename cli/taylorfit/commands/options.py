@@ -35,6 +35,21 @@ depfile_option = click.option(
 strict_option = click.option("--strict", is_flag=True, help="Exit with 1 unless every fit is ok.")
 
 
+def table_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --table, which only some formats take."""
+
+    @click.option(
+        "--table", metavar="NAME", help="The table to print as CSV, Markdown or LaTeX, such as fits or errors."
+    )
+    @wraps(command)
+    def check(table: str | None, form: str, **rest: Any) -> None:
+        if table is not None and form in ("table", "json"):
+            raise click.BadParameter("it needs --format csv, markdown or latex.", param_hint="'--table'")
+        command(table=table, form=form, **rest)
+
+    return check
+
+
 def text_or_json_option(about: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """--format for a command that prints no table."""
     forms = click.Choice(["text", "json"], case_sensitive=False)

@@ -12,11 +12,11 @@ from taylorfit.study.result import Result
 _NARROWEST = 40
 
 
-def print_results(results: Sequence[Result], form: str) -> None:
+def print_results(results: Sequence[Result], form: str, table: str | None = None) -> None:
     if form == "table":
         _print_views(results)
     else:
-        write_bytes(document_chunks(results, form))
+        write_bytes(document_chunks(results, form, table))
     for result in results:
         for note in result.notes:
             tell(f"note: {result.name}: {note}" if len(results) > 1 else f"note: {note}")

@@ -26,10 +26,11 @@ def list_command(form: str, out: Path) -> None:
 @click.command("show")
 @click.argument("reference", metavar="RESULT")
 @options.format_option
+@options.table_option
 @options.out_option
-def show_command(reference: str, form: str, out: Path) -> None:
+def show_command(reference: str, form: str, table: str | None, out: Path) -> None:
     """Print a stored result. RESULT is a name, for its latest run, or NAME/ID, or a run's folder."""
-    print_results([open_tables(reference, out)], form)
+    print_results([open_tables(reference, out)], form, table)
 
 
 @click.command("export")

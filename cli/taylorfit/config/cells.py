@@ -24,7 +24,7 @@ from taylorfit.config.view import (
 )
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Plan
-from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, DESCENT_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
+from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, FULL_BATCH_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.terms import Terms
@@ -141,7 +141,7 @@ def free_cell(view: View, coordinates: tuple[Any, ...]) -> FreeCell:
         for key in _FIT_ONLY:
             if setting := optimizer.at(key):
                 raise setting.error("is for a fit; an objective has no sample or basis, and begins at start")
-    rules = optimizers(view, "gd", DESCENT_RULES, "an objective")
+    rules = optimizers(view, "gd", FULL_BATCH_RULES, "an objective")
     start = _start(view, objective)
     count(view, view.setting("seed"))  # accepted, though nothing here is random
     return FreeCell(coordinates, objective, start, rules)

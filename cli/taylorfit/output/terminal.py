@@ -10,6 +10,7 @@ from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
+from taylorfit.output.prediction import show_error_table
 from taylorfit.output.screen import Screen, ScreenColumn, key_columns, number_columns, show_statuses, status_line
 from taylorfit.output.text import listed
 from taylorfit.output.trends import sweep_trends, term_name
@@ -30,7 +31,10 @@ _MOST_CANDIDATES = 10
 _MOST_CELLS = 50
 """How many of each a screen shows. The CSV files have them all."""
 
-_ERRORS = ("train_rms", "true_rms", "taylor_rms", "max_error", "residual_std", "chi_squared", "r_squared")
+_ERRORS = (
+    *("train_rms", "true_rms", "cv_rms", "bias_rms", "spread_rms", "taylor_rms", "max_error"),
+    *("residual_std", "chi_squared", "r_squared"),
+)
 _MEASURES = {
     "rmse": "Each coefficient's RMS gap from Taylor's, over the repeats",
     "gap": "Each coefficient's gap, fitted minus Taylor",
@@ -159,6 +163,7 @@ def _show_sweep(screen: Screen, result: Result) -> None:
     if len(result.fits) <= 2 or (len(result.fits) <= 6 and len(result.coefficients) <= 24):
         _show_fits(screen, result)
     else:
+        show_error_table(screen, result, _MOST_FITS)
         _show_sweep_summary(screen, result)
         show_statuses(screen, result.fits, varied_keys(result))
     for title, phrases in sweep_trends(result):

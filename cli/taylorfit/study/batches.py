@@ -186,7 +186,8 @@ def _group_seconds(group: Group, repeats: int) -> float:
     for optimizer in cell.optimizers:
         seconds += 1e-3 + 1e-6 * runs * group.terms.count + 3e-5 * len(group.cells)
         if not optimizer.engine.is_exact:
-            per_epoch = max(point_count(cell) // optimizer.batch_size, 1) if optimizer.batch_size else 1
+            size = optimizer.batch_for(point_count(cell))
+            per_epoch = point_count(cell) // size if size else 1
             steps = optimizer.steps or (optimizer.epochs or 1000) * per_epoch
             seconds += 4e-6 * steps * (1 + runs / 100)
     return seconds + runs * _run_seconds(cell)

@@ -24,6 +24,7 @@ from taylorfit.study.batches import Batch, Group, Task
 from taylorfit.study.measures import dependent_terms, prepare, target_of
 from taylorfit.study.result import Table
 from taylorfit.study.scores import Columns, row_keys, score
+from taylorfit.study.snapshots import snapshot_rows
 from taylorfit.study.tally import Tally
 
 
@@ -85,6 +86,8 @@ def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:
                 scores, notes = observed(scores, chain, measure, cell, top_degree, not request.is_sweep and slot == 0)
                 tally.note(notes)
             tally.add_scores(scores)
+            if snapshots := snapshot_rows(chain, cell, group.numbers[0], slot):
+                tally.add("snapshots", snapshots)
             if request.keep_history and batch.repeats.start == 0:
                 for history in _histories(chain, group, slot):
                     tally.add("history", history)

@@ -20,7 +20,7 @@ WHOLE_COLUMNS = frozenset(("order", "digits", "gap_digits", "degree", "n", "step
 BLOCK_ROWS = 4096
 """How many rows are turned into Python objects at a time."""
 
-BULK_TABLES = ("history", "repeats")
+BULK_TABLES = ("history", "repeats", "snapshots")
 """Tables that are stored but left out of the JSON."""
 
 Value = TypeVar("Value")

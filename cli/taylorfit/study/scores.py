@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from taylorfit.analysis.chain import QUANTITIES, Chain, gap_columns
 from taylorfit.config.cells import Cell
+from taylorfit.data.samples import TableSample
 from taylorfit.lstsq.residual import largest, residual_of
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
 from taylorfit.polynomial.batch import Estimate
@@ -18,6 +19,7 @@ from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.facts import term_names
 from taylorfit.study.result import FitBlock
+from taylorfit.study.validation import cv_rms, error_vectors, mean_and_spread
 
 Columns = dict[str, NDArray[Any]]
 
@@ -47,9 +49,9 @@ class Scores(Struct, frozen=True, kw_only=True):
     repeats: int | None
     """How many the cells have in all, of which these may be a range."""
     means: dict[str, np.ndarray]
-    """Over the repeats, each led by C: `quantities`, `chebyshev`, and `covariance` where there is noise."""
+    """Over the repeats, each led by C: `quantities`, `chebyshev`, and where they apply `covariance` and `error`."""
     squares: dict[str, np.ndarray]
-    """(C, P) each: the RMS over the repeats of `std_error` and `zero_scale`."""
+    """Each led by C: the RMS over the repeats of `std_error`, `zero_scale`, and the `spread` about the mean `error`."""
     extras: dict[str, np.ndarray]
     """(C, P) each: columns taken from the first repeat."""
     fitted: np.ndarray
@@ -101,6 +103,8 @@ class Scores(Struct, frozen=True, kw_only=True):
         columns |= {name: _over_repeats(name, values) for name, values in self.fits.items() if name != "status"}
         if self.repeats:
             columns["repeats_ok"] = (statuses == 0).sum(axis=1).astype(float)
+        if "error" in self.means:
+            columns |= {"bias_rms": norm(self.means["error"]), "spread_rms": self.squares["spread"][:, 0]}
         return self._keys(1) | columns
 
     def repeat_rows(self) -> Columns:
@@ -140,12 +144,17 @@ def score(chain: Chain, cell: Cell, numbers: Sequence[int], slot: int, top_degre
         covariance = by_cell(chain.penalised.covariances(std_error)).mean(axis=1)
         means["covariance"] = model.with_fixed(model.with_fixed(covariance).mT)
     squares = {"std_error": std_error, "zero_scale": chain.zero_scale()}
+    squares = {name: _rms(by_cell(model.with_fixed(values))) for name, values in squares.items()}
+    if cell.repeats and (vectors := error_vectors(chain)) is not None:
+        means["error"], squares["spread"] = mean_and_spread(by_cell(vectors))
 
     statuses = np.array([STATUSES.index(status) for status in chain.statuses])
     worst = by_cell(statuses).argmax(axis=1) + np.arange(0, runs, runs // len(numbers))
     fits = {"status": statuses, "seconds": chain.seconds / runs, "degree": model.all_terms.degree}
     fits |= _errors(chain, top_degree, is_repeated=cell.repeats is not None) | {"taylor_rms": taylor_rms}
     fits |= {name: column for name, column in solution.columns.items() if not isinstance(column, str)}
+    if isinstance(chain.measure, TableSample) and cell.loss.name == "squared":
+        fits["cv_rms"] = cv_rms(chain, chain.measure, cell)
     if len(cell.variables) == 1:
         fits["low"], fits["high"] = chain.measure.ends
     extras = {}
@@ -162,7 +171,7 @@ def score(chain: Chain, cell: Cell, numbers: Sequence[int], slot: int, top_degre
         box=chain.measure.extent,
         repeats=cell.repeats,
         means=means,
-        squares={name: _rms(by_cell(model.with_fixed(values))) for name, values in squares.items()},
+        squares=squares,
         extras=extras,
         fitted=by_cell(Estimate(fitted, errors).cleaned()),
         deviations=by_cell(_deviations(quantities[0]) if cell.repeats else fitted),
@@ -185,7 +194,11 @@ def merged(parts: list[Scores]) -> Scores:
         return start + sum(share * (part.means[name] - start) for share, part in zip(shares, parts, strict=True))
 
     def pooled(name: str) -> Floats:
-        return norm(np.stack([part.squares[name] for part in parts], axis=-1) * np.sqrt(shares))
+        sizes = np.stack([part.squares[name] for part in parts], axis=-1)
+        if name == "spread":  # Each range's is about its own mean.
+            centres = np.stack([part.means["error"] for part in parts], axis=1)
+            sizes = np.hypot(sizes, norm(centres - mean("error")[:, None])[:, None])
+        return norm(sizes * np.sqrt(shares))
 
     return replace(
         first,

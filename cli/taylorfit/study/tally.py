@@ -21,7 +21,7 @@ COLUMNS: dict[str, Sequence[str]] = {
     "fits": (
         *("optimizer", "status", "message", "degree", "n", "train_rms", "true_rms", "taylor_rms", "max_error"),
         *("residual_std", "r_squared", "basis", "steps", "learning_rate", "condition", "stable_rate", "repeats_ok"),
-        *("seconds", "low", "high"),
+        *("seconds", "low", "high", "bias_rms", "spread_rms", "cv_rms"),
     ),
 }
 """Those that are always there. Others follow where they apply."""
