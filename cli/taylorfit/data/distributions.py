@@ -89,7 +89,7 @@ class Distribution(Struct, frozen=True, dict=True):
         tail = (1 - CENTRAL_SHARE) / 2
         return self.quantile(tail), self.quantile(1 - tail)
 
-    @property
+    @cached_property
     def written_range(self) -> tuple[float, float]:
         """`central_range` in the user's coordinates."""
         if self.is_bounded:

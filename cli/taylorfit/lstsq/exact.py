@@ -221,7 +221,7 @@ def _solve(sums: _BallSums, model: Model, inverse: Balls, attempt: Projection) -
         np.array([cosine]),
         _without_error(spread),
         _without_error(deviation),
-        lambda draws: midpoints(covariance * n / deviation / deviation[:, None])[None],
+        lambda draws: np.nan_to_num(midpoints(covariance * n / deviation / deviation[:, None])[None]),
         replace(attempt.geometry, exact=(gram / n, ctx.prec)),
     )
 

@@ -273,13 +273,12 @@ class _NormalEquations:
 def _correlation(to_powers: Floats, root: Floats, middle: Floats | None, draws: Indices) -> Floats:
     root = pick(root, draws)
     rows = pick(to_powers, draws) @ root.mT
-    rows = rows if middle is None else rows @ root
-    rows = rows / norm(rows)[..., None]
-    if middle is None:
-        return rows @ rows.mT
-    covariance = rows @ pick(middle, draws) @ rows.mT
-    sizes = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-    return covariance / sizes[:, :, None] / sizes[:, None, :]
+    if middle is not None:
+        rows = rows @ root
+        rows = rows / norm(rows)[..., None]
+    covariance = (rows if middle is None else rows @ pick(middle, draws)) @ rows.mT
+    shrinking = np.diagonal(covariance, axis1=1, axis2=2) ** -0.5
+    return covariance * (shrinking[:, :, None] * shrinking[:, None, :])
 
 
 def _total(errors: Floats) -> Floats:

@@ -229,7 +229,7 @@ class LeastSquares(Fit, frozen=True, eq=False, kw_only=True):
         for rows in equal_rows(self.part):
             correlation = self._scatter(rows).correlation
             parts.append((rows, correlation(self.draw[rows]) if correlation else np.zeros((1, 1, 1))))
-        return np.nan_to_num(gathered(parts)) * errors[:, :, None] * errors[:, None, :]
+        return gathered(parts) * (errors[:, :, None] * errors[:, None, :])
 
     def _scatter(self, rows: Indices) -> Scatter:
         return self.scatters[pick(self.part, rows)[0]]

@@ -117,11 +117,18 @@ class Polynomials(Struct, frozen=True, eq=False, dict=True):
             return Polynomials(frame.to_powers(balls(coefficients[0])))
         return Polynomials.zero(frame.terms.count).plus(Shift.of(frame, coefficients))
 
+    @cached_property
+    def rows(self) -> int:
+        return max((len(shift.coefficients) for shift in self.shifts), default=1)
+
     def plus(self, shift: Shift) -> "Polynomials":
         return Polynomials(self.anchor, (*self.shifts, shift))
 
     def take(self, rows: Indices) -> "Polynomials":
-        return Polynomials(self.anchor, tuple(shift.take(rows) for shift in self.shifts)) if self.shifts else self
+        """The very same object where nothing changes, so that `rounded` is worked out once."""
+        if self.rows == 1 or (self.rows == len(rows) and (rows == np.arange(self.rows)).all()):
+            return self
+        return Polynomials(self.anchor, tuple(shift.take(rows) for shift in self.shifts))
 
     def as_exact(self) -> "Polynomials":
         """These very polynomials, no longer as estimates of others: only the change to powers has an error."""

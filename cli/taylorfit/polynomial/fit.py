@@ -36,7 +36,7 @@ class Fit(Struct, frozen=True, eq=False, kw_only=True):
 
     @staticmethod
     def of(polynomials: Polynomials, terms: Terms, box: Box) -> "Fit":
-        rows = np.arange(max((len(shift.coefficients) for shift in polynomials.shifts), default=1))
+        rows = np.arange(polynomials.rows)
         return Fit(terms=terms, box=box, parts=[polynomials], part=np.zeros_like(rows), place=rows)
 
     @staticmethod
@@ -96,6 +96,8 @@ class Fit(Struct, frozen=True, eq=False, kw_only=True):
 
     def beside(self, other: "Fit") -> Iterator[tuple[Indices, Polynomials, Polynomials]]:
         """Likewise, for the rows that share an anchor in both fits."""
+        if len(self) == len(other) == 1:
+            return iter([(_FIRST, self._at(_FIRST), other._at(_FIRST))])
         keys = self.part * len(other.parts) + other.part
         return ((rows, self._at(rows), other._at(rows)) for rows in equal_rows(keys))
 
@@ -124,5 +126,7 @@ def gathered(parts: list[tuple[Indices, NDArray[Any]]]) -> NDArray[Any]:
 
 
 def _estimates(parts: list[tuple[Indices, Estimate]]) -> Estimate:
+    if len(parts) == 1:
+        return parts[0][1]
     values = gathered([(rows, estimate.value) for rows, estimate in parts])
     return Estimate(values, gathered([(rows, estimate.error) for rows, estimate in parts]))
