@@ -1,0 +1,313 @@
+"""A posterior over smooth curves, given labels whose errors are independent and of one size.
+
+The curve is f = Σ bₖqₖ. The polynomials qₖ are orthogonal on the points and of unit size on a box, so the labels'
+score on qₖ is zₖ = vₖbₖ + σεₖ, where vₖ is how much of qₖ the points see. The constant and the slopes have a flat
+prior, and every other bₖ is normal with deviation σeₖ, for an envelope e that falls with the degree. With
+wₖ = (vₖeₖ)² / (1 + (vₖeₖ)²),
+
+    bₖ | e, σ  ~  N(wₖzₖ/vₖ, σ²eₖ²(1 − wₖ)),      −2 log p(z | e, σ) = Σ (1 − wₖ)zₖ²/σ² − log(1 − wₖ) + …
+
+σ is integrated out, and envelopes are averaged by that evidence. All is diagonal, so a thousand of them cost little.
+"""
+
+import math
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Indices, Terms
+
+COMPONENTS = 32
+"""Envelopes that stand for the whole average, each for an equal share of it."""
+_UNSEEN = 1e-12
+"""A polynomial of unit size that is this small on the points vanishes there but for rounding."""
+_CERTAIN = 1e7
+"""Degrees of freedom that a known noise counts for."""
+_DOUBT = 0.01
+"""The prior odds that the labels scatter more than their stated errors say."""
+_BISECTIONS = 14
+
+
+class Interval(NamedTuple):
+    estimate: Floats
+    low: Floats
+    high: Floats
+
+
+class Posterior(Struct, frozen=True, eq=False):
+    """For each curve of a batch, an even mixture of Student distributions over Chebyshev series on its box.
+
+    A component's series is base + (mean + spread·t) @ basis + normal @ shared.
+    """
+
+    order: int
+    box: Floats
+    """(curves, 2, variables): the lowest and the highest offsets."""
+    base: Floats
+    """(curves, terms)"""
+    basis: Floats
+    """(curves, polynomials, terms)"""
+    mean: Floats
+    """(curves, components, polynomials), as is `spread`."""
+    spread: Floats
+    freedom: Floats
+    """(curves, components)"""
+    shared: Floats
+    """(curves, errors, terms)"""
+
+    @property
+    def terms(self) -> Terms:
+        return Terms.up_to(self.order, self.box.shape[-1])
+
+    @property
+    def arrays(self) -> tuple[Floats, ...]:
+        return self.box, self.base, self.basis, self.mean, self.spread, self.freedom, self.shared
+
+    def __getitem__(self, curves: slice | Indices) -> "Posterior":
+        return Posterior(self.order, *(array[curves] for array in self.arrays))
+
+    def series(self) -> Floats:
+        """The mean curves, (curves, terms)."""
+        return self.base + (self.mean.mean(axis=1, keepdims=True) @ self.basis)[:, 0]
+
+    def coefficients(self, powers: Indices, level: float = 0.95) -> Interval:
+        """Taylor's, each (curves, rows of `powers`). NaN from the series' own order on, where nothing is left out."""
+        found = self._interval(taylor_rows(self.terms, self.box, powers), level)
+        return Interval(*np.where(powers.sum(axis=1) < self.order, found, np.nan))
+
+    def band(self, offsets: Floats, level: float = 0.95) -> Interval:
+        """The curves' values at offsets of shape (variables, m), each (curves, m)."""
+        return self._interval(chebyshev_rows(self.terms, self.box, offsets[None]), level)
+
+    def draws(self, count: int = 4096) -> Floats:
+        """Series of shape (curves, count, terms), the same on every call. `count` is a multiple of 2·COMPONENTS."""
+        random, size = np.random.default_rng(0), self.mean.shape[-1]
+        components = np.arange(count // 2) % COMPONENTS
+        normal = random.standard_normal((count // 2, size + self.shared.shape[1]))
+        normal /= np.sqrt(np.mean(normal**2, axis=0))
+        freedom = self.freedom[:, components, None]
+        student = normal[:, :size] * np.sqrt(freedom / random.chisquare(freedom))
+        middle = self.base[:, None] + self.mean[:, components] @ self.basis
+        away = (self.spread[:, components] * student) @ self.basis + normal[:, size:] @ self.shared
+        return np.concatenate([middle + away, middle - away], axis=1)
+
+    @np.errstate(all="ignore")
+    def _interval(self, rows: Floats, level: float) -> Interval:
+        """Of linear functions of the series, whose weights are (curves, terms, functions)."""
+        gains = self.basis @ rows
+        size = np.abs(gains).max(axis=1, keepdims=True) + 1e-300  # keeps the squares in range, as does `unit`
+        unit = self.spread.max(axis=(1, 2), keepdims=True) + 1e-300
+        shared = np.sum((self.shared @ rows / size / unit) ** 2, axis=1, keepdims=True)
+        own = (self.spread / unit) ** 2 @ (gains / size) ** 2
+        freedom = np.minimum(self.freedom[..., None] * (1 + shared / (own + 1e-300)) ** 2, _CERTAIN)  # Welch's rule
+        means = self.mean @ gains
+        middle = means.mean(axis=1, keepdims=True)
+        ends = _mixture_ends((means - middle) / size / unit, np.sqrt(own + shared), freedom, level)
+        estimate = (self.base[:, None] @ rows + middle)[:, 0]
+        low, high = ends * (size * unit)[:, 0]
+        return Interval(estimate, estimate + np.minimum(low, 0), estimate + np.maximum(high, 0))
+
+
+# Chebyshev series on a box
+
+
+def chebyshev_rows(terms: Terms, box: Floats, offsets: Floats) -> Floats:
+    """Each term's values, (curves, terms, m), at offsets of shape (curves, variables, m)."""
+    low, high = box[:, 0, :, None], box[:, 1, :, None]
+    unit = (offsets - (low + high) / 2) / ((high - low) / 2)
+    tables = np.polynomial.chebyshev.chebvander(unit, terms.degree).transpose(1, 3, 0, 2)
+    return terms.tensor_values(list(tables)).swapaxes(0, 1)
+
+
+def taylor_rows(terms: Terms, box: Floats, powers: Indices, at: Floats | float = 0.0) -> Floats:
+    """Each term's Taylor coefficients of these powers, (curves, terms, powers), about offsets (curves, variables)."""
+    radius = (box[:, 1] - box[:, 0]) / 2
+    tables = [np.polynomial.chebyshev.chebvander((at - box.mean(axis=1)) / radius, terms.degree)]
+    for order in range(1, powers.max() + 1):
+        tables.append(tables[-1] @ _differentiation(terms.degree) / (order * radius[..., None]))
+    table = np.stack(tables, axis=-1)
+    factors = (table[:, axis, terms.table[:, axis, None], powers[:, axis]] for axis in range(terms.variables))
+    return math.prod(factors)  # type: ignore[return-value]
+
+
+@cache
+def _differentiation(degree: int) -> Floats:
+    """Takes a row of Chebyshev values at a point to the row of their derivatives."""
+    return np.vstack([np.polynomial.chebyshev.chebder(np.eye(degree + 1)), np.zeros(degree + 1)])
+
+
+# The prior. Its constants were set on the tuning curves of experiments/coverage.
+
+_STEEPNESS = np.geomspace(0.2, 4.0, 12)
+"""By how much log e falls with each degree, where it sinks into the noise."""
+_CROSSINGS = np.concatenate([np.arange(1.5, 8, 0.5), np.geomspace(8, 40, 19)])
+"""The degree at which it does."""
+_BENDS = (0.5, 1.0, 1.5)
+"""log e is linear in degree**bend: the fall slows near a branch point, and quickens for a function with no pole."""
+_POLYNOMIALS = {1: 0.1, 2: 0.01, 3: 0.003, 4: 0.001, 5: 0.001}
+"""The prior odds that the curve is exactly a polynomial of each degree."""
+_FOR_STEEP, _LOW_CROSSING = 0.0, 3.0
+"""The prior grows with this power of the steepness, and is thinned for crossings under this degree."""
+_TILT = 1.5
+"""In several variables, log e may fall this much faster along one of them, or along all the others."""
+
+
+@lru_cache(maxsize=8)
+def _envelopes(terms: Terms) -> tuple[Floats, Floats]:
+    """The squares of the envelopes, (envelopes, terms), from the smoothest on, and the logarithms of their priors."""
+    degrees = terms.table.sum(axis=1)
+    thinning = 1 if terms.variables == 1 else 2
+    bend, steepness, crossing = (
+        grid.reshape(-1, 1) for grid in np.meshgrid(_BENDS[: 4 - thinning], _STEEPNESS[::thinning], _CROSSINGS)
+    )
+    logs = steepness * crossing / bend * (1 - (degrees / crossing) ** bend)
+    prior = steepness**_FOR_STEEP * np.minimum(crossing / _LOW_CROSSING, 1) ** 2
+    is_possible = steepness * crossing / bend * (1 - (2 / crossing) ** bend) < 45  # or the noise is below rounding
+    logs, prior = logs[is_possible[:, 0]], prior[is_possible] / prior[is_possible].sum()
+    if terms.variables > 1:
+        tilts = np.unique(np.vstack([np.eye(terms.variables), 1 - np.eye(terms.variables)]), axis=0)
+        tilted = _TILT * (tilts @ terms.table.T)
+        logs = np.vstack([logs, *(logs - tilt for tilt in tilted)])
+        prior = np.concatenate([prior, np.tile(prior, len(tilts)) / len(tilts)]) / 2
+    for degree, odds in _POLYNOMIALS.items():
+        heights = np.arange(1.0, 40, 1.5)[: 1 if degree == 1 else None, None]
+        logs = np.vstack([logs, np.where(degrees <= degree, heights + (degree - degrees), -np.inf)])
+        prior = np.append(prior, odds / heights / np.sum(1 / heights))
+    logs = logs.clip(-40, 42)
+    order = np.argsort(np.logaddexp(0, logs[:, degrees > 1] + 2).sum(axis=1), kind="stable")
+    return np.exp(2 * logs[order]), np.log(prior[order])
+
+
+# From labels to the posterior
+
+
+class Scores(NamedTuple):
+    """What the labels say. Each has a leading axis of curves, of length 1 where they all share it."""
+
+    basis: Floats
+    """The series of each qₖ."""
+    directions: Floats
+    """Its values at the points, scaled to unit length."""
+    seen: Floats
+    """vₖ, or 0."""
+    scores: Floats
+    leftover: Floats
+    """The sum of squares of what no polynomial explains."""
+
+
+def orthogonal_scores(design: Floats, span: Floats, labels: Floats) -> Scores:
+    """Gram–Schmidt, twice over, on the series `span`, whose values at the points are the rows of `design`."""
+    curves, count, points = design.shape
+    rows = np.concatenate([design, np.broadcast_to(span, (curves, *span.shape[-2:]))], axis=2)
+    duals = np.zeros_like(design)
+    least = (_UNSEEN * np.abs(design).max(axis=(1, 2))[:, None]) ** 2
+    for place in range(count):
+        row = rows[:, place : place + 1]
+        for _ in range(2 if place else 0):
+            row -= (row[..., :points] @ duals[:, :place].mT) @ rows[:, :place]
+        row /= np.sqrt(np.vecdot(row[..., points:], row[..., points:]))[..., None]
+        square = np.vecdot(row[..., :points], row[..., :points])
+        duals[:, place] = row[:, 0, :points] * ((square > least) / (square + 1e-300))
+    values = rows[..., :points]
+    seen = np.sqrt(np.vecdot(values, values)) * duals.any(axis=2)
+    directions = duals * seen[..., None]
+    scores, rest = 0.0, labels[:, None]
+    for _ in range(2):
+        step = rest @ directions.mT
+        scores, rest = scores + step, rest - step @ directions
+    return Scores(rows[..., points:], directions, seen, scores[:, 0], np.vecdot(rest, rest)[:, 0])  # type: ignore[index]
+
+
+class Belief(NamedTuple):
+    """The components of `Posterior`, with what the checks of the residuals need."""
+
+    mean: Floats
+    spread: Floats
+    freedom: Floats
+    signal: Floats
+    """(curves, polynomials): the average wₖ."""
+    noise: Floats
+    evidence: Floats
+    """The logarithm of the marginal likelihood, up to a constant."""
+
+
+def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Floats, stated: Floats | None) -> Belief:
+    """`kept` are the terms that the polynomials stand for, and `count` the number of labels. The noise is at least
+    `floor`, and is `stated` unless the labels clearly scatter more.
+    """
+    squares, prior = _envelopes(terms)
+    seen, scores = found.seen, found.scores
+    is_flat = (terms.table.sum(axis=1)[kept] <= 1) & (seen > 0)
+    # Envelopes are in units of the noise of the best seen score. A slope that the points cannot see is unbounded.
+    best = seen.max(axis=1, keepdims=True) + 1e-300
+    squares = np.where(terms.table.sum(axis=1)[kept] <= 1, 1e60, squares[:, kept])
+    visible = np.where(is_flat, 0, seen / best) ** 2
+    noise_share = 1 / (1 + squares * visible[:, None])
+    freedom = np.maximum(count - is_flat.sum(axis=1, keepdims=True), 1e-3) * np.ones((len(scores), 1))
+    energy = np.where(is_flat, 0, scores**2)
+    total = energy @ noise_share[0].T if len(seen) == 1 else (noise_share @ energy[..., None])[..., 0]
+    total += found.leftover[:, None]
+    evidence = prior + np.log(noise_share) @ np.full(len(kept), 0.5)
+    evidence = evidence - np.log(np.where(is_flat, seen, 1)).sum(axis=1, keepdims=True)
+    if stated is None:
+        variance = total / freedom + floor[:, None] ** 2
+        evidence = evidence - freedom / 2 * np.log(variance)
+    else:
+        # The doubted noise is at its likeliest, and pays Occam's factor of 1/√freedom for that.
+        known = stated[:, None] ** 2 + floor[:, None] ** 2
+        larger = np.maximum(total / freedom, known)
+        variance = np.hstack([np.broadcast_to(known, total.shape), larger])
+        evidence = np.hstack([evidence, evidence + np.log(_DOUBT / np.sqrt(np.maximum(freedom, 1)))])
+        evidence = evidence - (np.tile(total, 2) / variance + freedom * np.log(variance)) / 2
+
+    peak = evidence.max(axis=1, keepdims=True)
+    shares = np.cumsum(np.exp(np.maximum(evidence - peak, -100)), axis=1)
+    marks = (np.arange(COMPONENTS) + 0.5) / COMPONENTS
+    picks = np.array([np.searchsorted(own, marks * own[-1]) for own in shares]).clip(max=shares.shape[1] - 1)
+    noise = np.sqrt(np.take_along_axis(variance, picks, axis=1))
+    is_known = (picks < len(prior)) & (stated is not None)
+    chosen = np.where(is_flat[:, None], 1e60, squares[picks % len(prior)]) / best[..., None] ** 2
+    posterior_variance = 1 / (1 / chosen + seen[:, None] ** 2)
+    # With no label to spare, nothing tells the noise; nor does anything bound a slope that the points cannot see.
+    is_open = ((freedom < 1) & (stated is None)) | ((squares[0] == 1e60) & (seen == 0)).any(axis=1, keepdims=True)
+    noise = np.where(is_open, np.nan, noise)
+    return Belief(
+        mean=posterior_variance * (seen * scores)[:, None],
+        spread=noise[..., None] * np.sqrt(posterior_variance),
+        freedom=np.where(is_known, _CERTAIN, np.maximum(freedom, 1)),
+        signal=posterior_variance.mean(axis=1) * seen**2,
+        noise=np.sqrt(np.mean(noise**2, axis=1)),
+        evidence=peak[:, 0] + np.log(shares[:, -1]),
+    )
+
+
+# Quantiles, without the import of scipy
+
+
+def normal_score(student: Floats, freedom: Floats | float) -> Floats:
+    """Wallace's approximation to the normal deviate with the same tail; within 2% from 2 degrees of freedom on."""
+    size = np.sqrt(freedom * np.log1p(student**2 / freedom))
+    return np.copysign((8 * freedom + 1) / (8 * freedom + 3) * size, student)
+
+
+@cache
+def _normal_tail() -> Floats:
+    """P(Z > z) for z from −8 to 8, in steps of 1/256."""
+    return np.array([math.erfc(step / 256 / math.sqrt(2)) / 2 for step in range(-2048, 2049)])
+
+
+def _mixture_ends(means: Floats, spreads: Floats, freedom: Floats, level: float) -> Floats:
+    """The central interval of mixtures along axis 1, by bisection in asinh(distance / a typical spread)."""
+    means = np.stack([-means, means])
+    typical = np.sort(np.abs(means[1]) + spreads, axis=1)[:, None, COMPONENTS * 7 // 8] + 1e-300
+    means, spreads = means / typical, np.maximum(spreads / typical, 1e-100)
+    place, step = np.full_like(means[:, :, :1], 4.0), 4.0
+    for _ in range(_BISECTIONS):
+        scores = normal_score((np.sinh(place) - means) / spreads, freedom)
+        tails = _normal_tail().take((scores.clip(-8, 8) * 256 + 2048.5).astype(np.intp), mode="clip")
+        place += np.where(tails.sum(axis=2, keepdims=True) > COMPONENTS * (1 - level) / 2, step, -step)
+        step /= 2
+    return (np.sinh(place) * typical)[:, :, 0] * np.array([-1, 1])[:, None, None]
