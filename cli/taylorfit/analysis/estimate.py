@@ -269,7 +269,7 @@ def _reduced(designs: Callable[[], Iterator[Floats]], labels: Floats) -> tuple[F
 
     A second pass, on the residuals of the first, wins back the digits that the Gram matrix loses.
     """
-    gram, moments = 0.0, 0.0
+    gram = moments = np.zeros(())
     parts = np.split(labels[:, None], range(_BLOCK, labels.shape[1], _BLOCK), axis=2)
     for design, part in zip(designs(), parts, strict=True):
         gram, moments = gram + design @ design.mT, moments + part @ design.mT
@@ -277,7 +277,7 @@ def _reduced(designs: Callable[[], Iterator[Floats]], labels: Floats) -> tuple[F
     sizes = np.sqrt(np.where(sizes > 1e-13 * sizes[:, -1:], sizes, 0))[:, None]  # the rest is the Gram's rounding
     inverse = vectors / np.where(sizes, sizes, np.inf)
     first = moments @ inverse
-    pilot, moments, squares = first @ inverse.mT, 0.0, np.zeros((len(labels), 1))
+    pilot, moments, squares = first @ inverse.mT, np.zeros(()), np.zeros((len(labels), 1))
     for design, part in zip(designs(), parts, strict=True):
         rest = part - pilot @ design
         moments, squares = moments + rest @ design.mT, squares + np.vecdot(rest, rest)

@@ -260,7 +260,9 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
         known = stated[:, None] ** 2 + floor[:, None] ** 2
         larger = np.maximum(total / freedom, known)
         variance = np.hstack([np.broadcast_to(known, total.shape), larger])
-        evidence = np.hstack([evidence, evidence + np.log(_DOUBT / np.sqrt(np.maximum(freedom, 1)))])
+        evidence = np.hstack(
+            [evidence + np.log(odds) for odds in (np.ones_like(freedom), _DOUBT / np.sqrt(1 + freedom))]
+        )
         evidence = evidence - (np.tile(total, 2) / variance + freedom * np.log(variance)) / 2
 
     peak = evidence.max(axis=1, keepdims=True)
