@@ -38,8 +38,9 @@ lint: $(READY)
 
 $(READY): pyproject.toml
 	@echo "Setting up $(VENV)" >&2
-	@test -x $(BIN)/pip && $(BIN)/python -c '$(CHECK_PYTHON)' 2>/dev/null || \
+	@$(BIN)/python -c '$(CHECK_PYTHON)' 2>/dev/null || \
 		{ $(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv --clear $(VENV); }
+	@test -x $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip >&2
 	@$(BIN)/python -m pip install -q --disable-pip-version-check -e ".$(if $(EXTRAS),[$(subst -,$(comma),$(EXTRAS:-%=%))])" >&2
 	@$(BIN)/python -m compileall -q cli
 	@touch $(VENV)/.ready $@
