@@ -26,6 +26,7 @@ from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.batch import Estimate, Polynomials, within_taylor
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Frame
+from taylorfit.polynomial.precision import Precision
 from taylorfit.polynomial.terms import Indices, Terms
 
 CAUSES = ("truncation", "sampling", "noise", "objective", "solver")
@@ -50,6 +51,7 @@ class Question(NamedTuple):
     """(R,): which of the measure's datasets each run fits."""
     optimizers: Sequence[tuple[Optimizer, Floats | None]]
     """Each with its runs' learning rates."""
+    precision: Precision | None = None
 
 
 class Chain(Struct, frozen=True, kw_only=True):
@@ -140,7 +142,8 @@ def explain(
         )
         used, dataset = np.unique(rows, return_inverse=True)
         problem = _problem(measure, question, datasets.take(used), fits[asked[model]].take(used))
-        yield list(_answers(question, problem, dataset, shared, run, seconds_a_run * len(rows)))
+        chains = _answers(question, problem, dataset, shared, run, seconds_a_run * len(rows))
+        yield [_in_precision(chain, problem, dataset, question.precision) for chain in chains]
 
 
 def _taylor(measure: Measure, terms: Terms, limit: LeastSquares | None) -> Fit:
@@ -225,6 +228,17 @@ def _answers(
             vectors = np.broadcast_arrays(fitted.minus(optimum).cleaned(), optimum.coefficients().cleaned())
             statuses, messages = judge(problem, optimizer, runs, solution, *vectors)
             yield answer(fitted=fitted, statuses=statuses, messages=messages)
+
+
+def _in_precision(chain: Chain, problem: Problem, dataset: Indices, precision: Precision | None) -> Chain:
+    """F becomes the best polynomial found with machine coefficients, so their cost is in the last step."""
+    if precision is None:
+        return chain
+    from taylorfit.engines.lattice import representable
+
+    fitted, levels = representable(problem, chain.fitted, dataset, precision)
+    columns = chain.solution.columns | ({"train_max": levels} if "train_max" in chain.solution.columns else {})
+    return replace(chain, fitted=fitted, solution=replace(chain.solution, columns=columns))
 
 
 def _with_lost_digits(chain: Chain) -> Chain:

@@ -27,6 +27,7 @@ from taylorfit.data.distributions import Plan
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, FULL_BATCH_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression
+from taylorfit.polynomial.precision import CHOICES, MOST_SEARCHED_TERMS, Precision
 from taylorfit.polynomial.terms import Terms
 
 Built = TypeVar("Built")
@@ -62,6 +63,9 @@ class Cell(Struct, frozen=True):
     weight: Expression | str | None = None
     """What multiplies each residual: "relative", or an expression like `target`."""
     minimum_norm: str | None = None
+    precision: Precision | None = None
+    accuracy: float | None = None
+    """With it, `terms` are the most that `degree: auto` may take."""
 
 
 class _Loaded(Struct, frozen=True):
@@ -123,6 +127,8 @@ def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
         fixed=_fixed(view),
         weight=weight(view),
         minimum_norm=_minimum_norm(view),
+        precision=_precision(view),
+        accuracy=_accuracy(view),
     )
     _check(view, cell)
     return cell
@@ -180,9 +186,9 @@ def _draws(view: View) -> tuple[int, int | None]:
 def terms(view: View) -> Terms | None:
     degree, chosen = view.find("degree"), view.find("terms")
     size = len(variables(view))
-    if degree and word(degree):
+    if degree and word(degree) and not _accuracy(view):
         if data_set(view) is None or size > 1 or chosen:
-            raise degree.error("auto needs a data file with one input, and no terms")
+            raise degree.error("auto needs a data file with one input, and no terms; or a target and an accuracy")
         return None
     orders = _listed_orders(view, chosen, degree) if chosen and not word(chosen) else _orders(view, chosen, degree)
     if not orders:
@@ -200,14 +206,18 @@ def _orders(view: View, parity: Node | None, degree: Node | None) -> tuple[int, 
         raise view.error("degree", "missing; give the polynomial's degree, such as degree: 2")
     name = plain(parity) if parity else "all"
     first, stride = {"all": (0, 1), "even": (0, 2), "odd": (1, 2)}[name]
-    return tuple(range(first, count(view, degree) + 1, stride))
+    if not word(degree):
+        return tuple(range(first, count(view, degree) + 1, stride))
+    size, most = len(variables(view)), MOST_SEARCHED_TERMS if _precision(view) else MAX_TERMS
+    orders = tuple(range(first, MAX_DEGREE + 1, stride))
+    return tuple(order for place, order in enumerate(orders, 1) if Terms(size, orders[:place]).count <= most)
 
 
 def _listed_orders(view: View, chosen: Node, degree: Node | None) -> tuple[int, ...]:
     orders = sorted(count(view, item) for item in chosen.items)
     if len(set(orders)) < len(orders):
         raise chosen.error("a power is listed twice")
-    top = count(view, degree) if degree else orders[-1]
+    top = count(view, degree) if degree and not word(degree) else orders[-1]
     if top < orders[-1] and all(axis.path != ("degree",) for axis in view.axes):
         raise chosen.error(f"lists the power {orders[-1]}, but degree is {top}")
     return tuple(order for order in orders if order <= top)
@@ -254,6 +264,30 @@ def _fixed(view: View) -> Fixed:
 @shared
 def _minimum_norm(view: View) -> str | None:
     return word(view.setting("minimum_norm"))
+
+
+@shared
+def _precision(view: View) -> Precision | None:
+    if (node := view.find("precision")) is None:
+        return None
+    if (precision := Precision.named(node.value)) is None:
+        raise node.error(f"must be {CHOICES}, not '{shown(node.value)}'")
+    return precision
+
+
+@shared
+def _accuracy(view: View) -> float | None:
+    node, degree = view.find("accuracy"), view.find("degree")
+    if node is None:
+        return None
+    if not (degree and word(degree)):
+        view.ignore(node, "only degree: auto takes it")
+        return None
+    if not view.find("target"):
+        raise node.error("needs a target to measure the error against")
+    if view.find("repeats"):
+        raise node.error("does not go with repeats, as each sample would need its own degree; sweep seed instead")
+    return real(view, view.take(node))
 
 
 # The loss and the optimizers
@@ -356,7 +390,11 @@ def _setting(view: View, node: Node) -> Any:
 
 
 def _check(view: View, cell: Cell) -> None:
-    size = cell.terms.count - len(cell.fixed) if cell.terms else 0
+    size = cell.terms.count - len(cell.fixed) if cell.terms and not cell.accuracy else 0
+    if cell.precision and cell.repeats:
+        raise view.error("precision", "does not go with repeats, whose mean is no such number; sweep seed instead")
+    if cell.precision and size > MOST_SEARCHED_TERMS:
+        raise view.error("precision", f"the search takes up to {MOST_SEARCHED_TERMS} terms, not {size:,}")
     if not isinstance(cell.source, Plan):
         _check_correlated(view, cell, cell.source)
         _check_enough(view, cell, "data", len(cell.source.y), size)

@@ -151,7 +151,11 @@ FIT = KeyRule(
             high=1e150,
             default="0",
         ),
-        "degree": KeyRule("The total degree; auto picks one for a data file.", "count", ("auto",), 0, MAX_DEGREE),
+        "degree": KeyRule(
+            "The total degree; auto picks one for a data file, or for an accuracy.", "count", ("auto",), 0, MAX_DEGREE
+        ),
+        "accuracy": _positive("For degree: auto with a target: the error that the lowest degree must be within."),
+        "precision": KeyRule("The coefficients' number format: float64, float32, or qN for multiples of 2^-N.", "text"),
         "terms": KeyRule(
             "Fit only these total degrees.",
             words=("all", "odd", "even"),

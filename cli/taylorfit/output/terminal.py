@@ -9,6 +9,7 @@ import numpy as np
 from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
+from taylorfit.output.minimax import is_minimax, max_error_lines
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
 from taylorfit.output.prediction import show_error_table
 from taylorfit.output.screen import Screen, ScreenColumn, key_columns, number_columns, show_statuses, status_line
@@ -54,6 +55,8 @@ def terminal_view(result: Result, width: int) -> str:
 def _show_run(screen: Screen, result: Result) -> None:
     if "data" in result.facts and not any(axis.startswith("data") for axis in result.facts["axes"]):
         screen.say(_data_line(result.facts["data"], set(result.fits.values("n")) - {None}))
+    for line in max_error_lines(result):
+        screen.say(line)
     if result.facts["axes"]:
         _show_sweep(screen, result)
     else:
@@ -148,7 +151,7 @@ def _show_errors(screen: Screen, fits: Table, keys: list[str]) -> None:
         lead = [ScreenColumn("error of", [*labels, "Taylor polynomial"], numeric=False)]
         last = dict.fromkeys(errors.columns, np.nan) | {"true_rms": taylor.pop()}
         errors = Table({name: np.append(errors[name], last[name]) for name in last if name != "taylor_rms"})
-    columns = number_columns(errors, *_ERRORS[:-1])
+    columns = number_columns(errors, *dict.fromkeys(("max_error",) * is_minimax(fits) + _ERRORS[:-1]))
     if has_values(errors, "r_squared"):
         columns.append(ScreenColumn("R^2", map(_r_squared, errors["r_squared"].tolist())))
     screen.table(lead, columns)
@@ -179,6 +182,7 @@ def _show_sweep_summary(screen: Screen, result: Result) -> None:
     measure = next((name for name in _MEASURES if has_values(result.coefficients, name)), "fitted")
     terms, count = _term_columns(result, shown, measure)
     closing = number_columns(fits, "true_rms") or number_columns(fits, "train_rms")
+    closing = number_columns(fits, "max_error") if is_minimax(fits) else closing
     if (result.fits["status"] != "ok").any() or has_values(fits, "steps"):
         closing += [*number_columns(fits, "steps"), ScreenColumn("status", fits["status"], numeric=False)]
     lead = key_columns(fits, keys)

@@ -88,7 +88,7 @@ def point_count(cell: Cell) -> int:
 
 def _likely_terms(cell: Cell) -> Terms:
     """For `degree: auto`, a stand-in to estimate sizes with."""
-    return cell.terms or Terms.up_to(8)
+    return cell.terms if cell.terms and not cell.accuracy else Terms.up_to(8)
 
 
 def arrange(cells: Sequence[Cell]) -> list[Task]:
@@ -120,7 +120,7 @@ def _on_one_source(cells: Sequence[Cell]) -> Iterator[list[int]]:
 
 def _measure_keys(cell: Cell) -> tuple[Hashable, ...]:
     """What else makes two measures differ. Shared errors depend on the fitted curve, and on a table's known noise."""
-    keys: tuple[Hashable, ...] = (cell.terms is None, cell.fixed, cell.weight)
+    keys: tuple[Hashable, ...] = (cell.terms is None, cell.fixed, cell.weight, cell.precision, cell.accuracy)
     if isinstance(cell.source, Plan):
         return keys
     return (*keys, cell.noise, cell.terms, cell.minimum_norm) if cell.source.systematic else (*keys, cell.noise > 0)

@@ -20,6 +20,7 @@ from taylorfit.expression.target import Target
 from taylorfit.lstsq.exact import DependentTermsError
 from taylorfit.lstsq.solve import solve
 from taylorfit.polynomial.balls import all_finite, computing
+from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, Task
 from taylorfit.study.measures import dependent_terms, prepare, target_of
 from taylorfit.study.result import Table
@@ -46,6 +47,11 @@ def evaluate_task(task: Task, request: Request) -> Tally:
 
 def chains_of(batch: Batch, run: Runner = run_engine) -> Iterator[tuple[Group, list[Chain]]]:
     """Each group's chains, one for each optimizer. A chain's runs go cell by cell, and within that repeat by repeat."""
+    if batch.cell.accuracy:
+        from taylorfit.study.accuracy import at_lowest_degrees
+
+        yield from at_lowest_degrees(batch, lambda own: chains_of(own, run))
+        return
     draws, repeats = batch.draws, len(batch.repeats)
     first_draws = {draw.seed: place for place, draw in enumerate(draws) if place % repeats == 0}
     cells = [cell for group in batch.groups for cell in group.cells]
@@ -64,7 +70,7 @@ def chains_of(batch: Batch, run: Runner = run_engine) -> Iterator[tuple[Group, l
         for slot, optimizer in enumerate(group.cells[0].optimizers):
             rates = [cell.optimizers[slot].learning_rate for cell in group.cells]
             optimizers.append((optimizer, None if rates[0] is None else np.repeat(np.array(rates, float), repeats)))
-        questions.append(Question(model, group.cells[0].loss, rows, optimizers))
+        questions.append(Question(model, group.cells[0].loss, rows, optimizers, batch.cell.precision))
     try:
         yield from zip(batch.groups, explain(measure, datasets, questions, batch.cell.repeats or 1, run), strict=True)
     except DependentTermsError:
@@ -75,7 +81,8 @@ def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:
     tally = Tally(request.keep_repeats)
     for group, chains in chains_of(batch, run):
         cell, measure = group.cells[0], chains[0].measure
-        top_degree = max(own.terms.degree for own in batch.groups) if cell.terms else chains[0].model.all_terms.degree
+        is_given = cell.terms and not batch.cell.accuracy
+        top_degree = max(own.terms.degree for own in batch.groups) if is_given else chains[0].model.all_terms.degree
         tally.note(_notes(chains[0]))
         taylor_rms = _taylor_rms(chains[0], cell)
         for slot, chain in enumerate(chains):
@@ -116,7 +123,8 @@ def sample_tables(experiment: Experiment) -> Iterator[Table]:
 
 def sample_columns(cell: Cell, repeat: int = 0) -> Iterator[Columns]:
     """One sample in blocks, in the user's coordinates. `n: inf` has no points."""
-    bare = replace(cell, fixed=(), weight=None, minimum_norm="monomial")
+    bare = replace(cell, terms=Terms.up_to(0, len(cell.variables)) if cell.accuracy else cell.terms)
+    bare = replace(bare, fixed=(), weight=None, minimum_norm="monomial")
     measure, _ = prepare([bare], [Draw(cell.seed, repeat)], cell.noise > 0)
     names = [*cell.variables, "value_" if "value" in cell.variables else "value"]
     if isinstance(measure, TableSample):

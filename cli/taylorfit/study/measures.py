@@ -16,6 +16,7 @@ from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.floats import evaluate
+from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target, shared_target
 from taylorfit.expression.tree import Expression, add, call, multiply, number, variable
 from taylorfit.lstsq.model import TAYLOR_BITS, Fixed, LeastNorm, Model
@@ -98,7 +99,14 @@ def _automatic_window(cell: Cell) -> tuple[Indices, Terms]:
 
 
 def _fixed_values(cell: Cell) -> Fixed:
-    return tuple((powers, _taylor_value(cell, powers) if value is None else value) for powers, value in cell.fixed)
+    """With `precision`, each is held at the nearest such number."""
+    fixed = tuple((powers, _taylor_value(cell, powers) if value is None else value) for powers, value in cell.fixed)
+    if cell.precision is None:
+        return fixed
+    nearest = cell.precision.rounded(np.array([constant_float(value) for _, value in fixed]))
+    if not np.isfinite(nearest).all():
+        raise SettingError("fixed", f"{cell.precision.name} cannot hold so large a coefficient")
+    return tuple((powers, number(value)) for (powers, _), value in zip(fixed, nearest.tolist(), strict=True))
 
 
 def _taylor_value(cell: Cell, powers: Monomial) -> Expression:

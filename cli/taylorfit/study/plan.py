@@ -13,8 +13,8 @@ def plan_result(experiment: Experiment) -> Result:
     cells = experiment.cells
     columns = {axis: [cell.coordinates[place] for cell in cells] for place, axis in enumerate(experiment.axes)}
     columns.setdefault("optimizer", [", ".join(optimizer.label for optimizer in cell.optimizers) for cell in cells])
-    columns.setdefault("degree", [cell.terms.degree if cell.terms else "auto" for cell in cells])
-    columns["term_count"] = [cell.terms.count if cell.terms else None for cell in cells]
+    columns.setdefault("degree", [cell.terms.degree if cell.terms and not cell.accuracy else "auto" for cell in cells])
+    columns["term_count"] = [cell.terms.count if cell.terms and not cell.accuracy else None for cell in cells]
     if "sampling.n" not in columns:
         columns["n"] = list(map(_points, cells))
     columns.setdefault("repeats", [cell.repeats or 1 for cell in cells])

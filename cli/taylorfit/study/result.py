@@ -124,6 +124,7 @@ class FitSettings(Struct, frozen=True):
     weight: PerFit[Expression | None] = PerFit([None])
     is_relative: PerFit[bool] = PerFit([False])
     """Whether the weight is `relative`."""
+    precision: PerFit[str | None] = PerFit([None])
     distributions: PerFit[tuple[DistributionParts, ...]] = PerFit([()])
     """Empty for a data file."""
     n: PerFit[int | None] = PerFit([None])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from taylorfit.analysis.chain import QUANTITIES, Chain, gap_columns
 from taylorfit.config.cells import Cell
 from taylorfit.data.samples import TableSample
-from taylorfit.lstsq.residual import largest, residual_of
+from taylorfit.engines.ripples import max_errors
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
 from taylorfit.polynomial.batch import Estimate
 from taylorfit.polynomial.frames import Box
@@ -151,7 +151,7 @@ def score(chain: Chain, cell: Cell, numbers: Sequence[int], slot: int, top_degre
     statuses = np.array([STATUSES.index(status) for status in chain.statuses])
     worst = by_cell(statuses).argmax(axis=1) + np.arange(0, runs, runs // len(numbers))
     fits = {"status": statuses, "seconds": chain.seconds / runs, "degree": model.all_terms.degree}
-    fits |= _errors(chain, top_degree, is_repeated=cell.repeats is not None) | {"taylor_rms": taylor_rms}
+    fits |= _errors(chain, cell, top_degree) | {"taylor_rms": taylor_rms}
     fits |= {name: column for name, column in solution.columns.items() if not isinstance(column, str)}
     if isinstance(chain.measure, TableSample) and cell.loss.name == "squared":
         fits["cv_rms"] = cv_rms(chain, chain.measure, cell)
@@ -229,7 +229,7 @@ def term_columns(terms: Terms, names: list[str], times: int) -> Columns:
     }
 
 
-def _errors(chain: Chain, top_degree: int, is_repeated: bool) -> dict[str, Floats | float]:
+def _errors(chain: Chain, cell: Cell, top_degree: int) -> dict[str, Floats | float]:
     measure, fitted = chain.measure, chain.fitted
     errors: dict[str, Floats | float] = {"n": measure.n or math.nan}
     errors["train_rms"] = chain.labels.rms_error(fitted)
@@ -237,11 +237,12 @@ def _errors(chain: Chain, top_degree: int, is_repeated: bool) -> dict[str, Float
     if measure.n is None:
         noise = chain.datasets.noise * chain.labels.scatters[0].geometry.unit_size
         errors["train_rms"] = np.hypot(errors["train_rms"], noise)
-    if (target := measure.target) and not is_repeated:
-        box = measure.extent
-        errors["max_error"] = fitted.each(
-            lambda own: largest(residual_of(own, fitted.terms, target, box, measure.weight, top_degree), target, box)
-        )
+    if measure.target and not cell.repeats:
+        errors["max_error"] = levels = max_errors(fitted, measure, top_degree)
+        if cell.loss.name == "max":
+            from taylorfit.analysis.proof import error_bounds
+
+            errors["error_bound"] = error_bounds(fitted, measure, levels)
     return errors
 
 

@@ -43,6 +43,7 @@ def with_settings(result: Result, experiment: Experiment | FreeDescent) -> Resul
         center=_per_fit([cell.center for cell in cells]),
         weight=_per_fit([cell.weight if isinstance(cell.weight, Expression) else None for cell in cells]),
         is_relative=_per_fit([cell.weight == "relative" for cell in cells]),
+        precision=_per_fit([cell.precision and cell.precision.name for cell in cells]),
         distributions=_per_fit([plan and plan.distributions for plan in plans], _distribution_parts),
         n=_per_fit([plan and plan.n for plan in plans]),
         seed=_per_fit([cell.seed for cell in cells], str),

@@ -90,7 +90,7 @@ class Tally(Struct):
             for slot, optimizer in enumerate(cell.optimizers):
                 reason = {"status": np.array(["failed"], object), "message": np.array([message], object)}
                 self.add("fits", row_keys([number], 1, slot, optimizer.label) | reason)
-                if cell.terms is not None:
+                if cell.terms is not None and not cell.accuracy:
                     names = term_columns(cell.terms, term_names(cell.terms, cell.variables, cell.center), 1)
                     self.add("coefficients", row_keys([number], cell.terms.count, slot, optimizer.label) | names)
 
