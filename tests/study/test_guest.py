@@ -87,6 +87,23 @@ with local_pool(2) as pool:
     call(tmp_path, body)
 
 
+def test_runs_in_several_threads_restore_the_precision(tmp_path):
+    body = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+def run(k):
+    sampling = {"low": "-pi/3", "high": f"sqrt({k})"}
+    return taylorfit.run({"target": "exp(x)", "center": f"pi/{k}", "degree": 3, "sampling": sampling})
+
+sys.setswitchinterval(1e-5)
+with ThreadPoolExecutor(4) as threads:
+    list(threads.map(run, range(7, 47)))
+assert flint.ctx.prec == 53, flint.ctx.prec
+"""
+    call(tmp_path, body)
+
+
 class OnlyHere:
     def __reduce__(self):
         return __import__, ("a_module_that_only_the_sender_has",)

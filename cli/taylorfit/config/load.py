@@ -17,6 +17,7 @@ from taylorfit.config.nodes import Node, from_python, shown, suggestion
 from taylorfit.config.sweep import build_axes
 from taylorfit.config.view import View
 from taylorfit.errors import InputError
+from taylorfit.polynomial.balls import computing
 
 Source = Path | bytes | Mapping[str, Any] | None
 """A file, YAML text from standard input, a mapping from Python, or nothing but the overrides."""
@@ -97,6 +98,7 @@ def _safe_name(text: str) -> str:
     return (re.sub(_NOT_ON_WINDOWS, "-", name) if sys.platform == "win32" else name) or "adhoc"
 
 
+@computing()  # Constants are evaluated with flint.
 def _parts(
     draft: Draft, name: str, build: Callable[[View, tuple[Any, ...]], Built]
 ) -> tuple[str, str, dict[str, Any], tuple[str, ...], list[Built]]:
