@@ -2,6 +2,7 @@
 
 The oracle answers twice, the second time with more digits and nodes. The difference is its own uncertainty, and a
 value that is less certain than the tolerance counts as unsettled, not as checked.
+With --hard the configs have fast oscillation, many decades, near poles or narrow peaks, and the oracle is proven.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import mpmath as mp
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
+from proven import hard_config, proven_answers, scanned_error
 from truth import STEPS, Columns, Truth
 
 import taylorfit
@@ -93,7 +95,7 @@ def compare(result: Result, coarse: Columns, fine: Columns, tally: Counter) -> I
     floor = 1e-30 * max(map(abs, fine.get("fitted", [0])))
     for column, at, value, tolerance in claims(result):
         if value is None or column not in coarse or column not in fine:
-            tally["values empty" if value is None else "values unsettled"] += 1
+            tally["values empty" if value is None else "values beyond the oracle"] += 1
             continue
         true, doubt = fine[column][at], 30 * abs(fine[column][at] - coarse[column][at])
         near = [abs(other) for other, order in zip(fine[column], orders, strict=False) if abs(order - orders[at]) <= 2]
@@ -106,36 +108,44 @@ def compare(result: Result, coarse: Columns, fine: Columns, tally: Counter) -> I
         tally["values checked" if doubt <= allowed else "values unsettled"] += 1
 
 
-def check(config: dict, tally: Counter) -> list[str]:
+def check(config: dict, tally: Counter, is_hard: bool = False) -> list[str]:
     """The config's disagreements. `tally` counts what was checked and what could not be."""
     try:
         started = time.perf_counter()
         result = taylorfit.run(config, jobs=1)
-    except taylorfit.InputError:
+    except taylorfit.InputError as error:
         tally["configs refused"] += 1
-        return []
+        return [f"refused: {error}"] if is_hard else []
     tally["configs over 1 s"] += time.perf_counter() - started > 1
     if result.fits[0]["status"] == "failed":
         return [f"failed: {result.fits[0]['message']}"]
     try:
-        answers = oracle_answers(config)
+        answers = proven_answers(config) if is_hard else oracle_answers(config)
     except (Outside, ZeroDivisionError):
         tally["configs beyond the oracle"] += 1
         return []
     tally["configs compared"] += 1
     tally["configs with under 10 digits"] += bool((result.coefficients["digits"] < 10).any())
-    return list(compare(result, *answers, tally))
+    with mp.workdps(50):
+        problems = list(compare(result, *answers, tally))
+    if is_hard:
+        tally["configs with a proven limit"] += "limit" in answers[0]
+        scanned = scanned_error(config, result.coefficients["fitted"].tolist())
+        if not (stated := result.fits["max_error"][0]) >= scanned * (1 - TOLERANCE):
+            problems.append(f"max_error: {stated}, but a scan finds {scanned}")
+    return problems
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=3000)
     parser.add_argument("--first", type=int, default=0, help="the first case's seed")
+    parser.add_argument("--hard", action="store_true", help="limits that are hard to integrate")
     options = parser.parse_args()
     tally = Counter()
     for seed in range(options.first, options.first + options.cases):
-        config = random_config(seed)
-        if problems := check(config, tally):
+        config = hard_config(seed) if options.hard else random_config(seed)
+        if problems := check(config, tally, options.hard):
             tally["configs that disagree"] += 1
             print(json.dumps(config), *problems, sep="\n  ", flush=True)
     print(*(f"{count:8,} {what}" for what, count in sorted(tally.items())), sep="\n")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from taylorfit.engines.settings import Loss
 from taylorfit.expression.calculus import ZERO, derivative, spelled_out
-from taylorfit.expression.floats import compile_floats
+from taylorfit.expression.floats import compile_floats, compile_sharp
 from taylorfit.expression.precise import nearest_float
 from taylorfit.expression.tree import Expression, Operand, add, call, number, rational, variable, walk
 from taylorfit.polynomial.balls import Floats, times
@@ -221,16 +221,18 @@ class Formula:
 
     @cached_property
     def hessian(self) -> Compiled:
-        return compile_floats(self._partials(self._partials([self.expr])), self.names)
+        """Its terms may cancel where the gradient's do not: that of √(1 + x²) is 1/s − x²/s³ = 1/s³."""
+        return compile_sharp(self._partials(self._partials([self.expr])), self.names)
 
     @cached_property
     def third(self) -> Compiled:
         """The Hessian of ∇J·s, as a function of the variables and then s."""
-        return compile_floats(self._partials(self._partials([self._directional(1)])), self.names + self._moves)
+        return compile_sharp(self._partials(self._partials([self._directional(1)])), self.names + self._moves)
 
     def _along(self, order: int) -> Compiled:
         """The derivative of this order in t of J(θ + t·d) at t = 0, as a function of the variables and then d."""
-        return compile_floats([self._directional(order)], self.names + self._moves)
+        compiler = compile_sharp if order in (2, 3) else compile_floats
+        return compiler([self._directional(order)], self.names + self._moves)
 
     def _partials(self, exprs: list[Expression]) -> list[Expression]:
         return [derivative(expr, name) for expr in exprs for name in self.names]

@@ -17,14 +17,17 @@ from taylorfit.expression.calculus import derivative, polynomial_degree, spelled
 from taylorfit.expression.floats import compile_floats, evaluate
 from taylorfit.expression.functions import EXTREMES, TABLE
 from taylorfit.expression.parser import formula_at
-from taylorfit.expression.precise import run_balls
-from taylorfit.expression.tree import Expression, integer, walk
+from taylorfit.expression.precise import nearest_float, run_balls
+from taylorfit.expression.tree import Expression, call, integer, walk
 from taylorfit.polynomial.balls import EPSILON, Floats
 
 MOST_BREAKPOINTS = 2000
 
 STEEP = 2.0
 """A transition is narrow if its argument changes by more than this between two points of the scan."""
+
+HIGH_POWER = 1000
+"""Past this, u^p = exp(p log u) can have a peak that is narrower than a cell of the scan."""
 
 MOST_STEPS = 24
 """Each step of `polish` doubles the correct bits, so these reach any precision in use."""
@@ -61,6 +64,11 @@ def find_breakpoints(expr: Expression, name: str, scan: Floats) -> list[Breakpoi
     return found
 
 
+def has_guards(expr: Expression) -> bool:
+    """Whether it can be singular anywhere."""
+    return any(not steep for _, steep in _guards(expr))
+
+
 @lru_cache(maxsize=256)
 def _guards(expr: Expression) -> list[tuple[Expression, float]]:
     """Inner ones first, each with how steep it must be for its zeros to count."""
@@ -85,6 +93,8 @@ def _singular_where(node: Expression) -> list[Expression]:
 def _transition(node: Expression) -> Expression | None:
     if node.op == "pow" and node.args[1].names:
         return node.args[1]
+    if node.op == "pow" and abs(nearest_float(node.args[1])) > HIGH_POWER:
+        return node.args[1] * call("log", node.args[0] ** 2) / 2
     return node.args[-1] if node.op in TABLE and TABLE[node.op].transition else None
 
 

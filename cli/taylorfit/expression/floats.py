@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,24 @@ def evaluate(expr: Expression, values: Mapping[str, Floats]) -> tuple[Floats, Fl
     return result.reshape(shape), error.reshape(shape)
 
 
+def evaluate_blurred(expr: Expression, x: Floats) -> Bounded:
+    """In one variable, at points that are themselves rounded, with no rescue. What is not finite counts as 0."""
+    (values, errors), *_ = _run_bounded((expr,), dict.fromkeys(expr.names, Bounded(x, rounding(x, 2))))
+    known = np.isfinite(values) & np.isfinite(errors)
+    return Bounded(values, errors) if known.all() else Bounded(np.where(known, values, 0), np.where(known, errors, 0))
+
+
+def compile_sharp(exprs: Sequence[Expression], names: Sequence[str]) -> Callable[..., list[Any]]:
+    """As `compile_floats`, but a value that cancellation leaves with under nine digits is redone in balls."""
+
+    def compiled(*arguments: Any) -> list[Any]:
+        points = dict(zip(names, arguments, strict=True))
+        found = _run_bounded(tuple(exprs), {name: Bounded(x, EXACT) for name, x in points.items()})
+        return [_sharpened(expr, points, *bounded) for expr, bounded in zip(exprs, found, strict=True)]
+
+    return compiled
+
+
 def compile_floats(
     exprs: Sequence[Expression], names: Sequence[str], autodiff: bool = False
 ) -> Callable[..., list[Any]]:
@@ -124,9 +142,17 @@ def _traced(op: str) -> Callable[..., Any]:
 # Running error analysis: each operation passes on the errors of its operands, and adds its own
 
 
+def _run_bounded(exprs: tuple[Expression, ...], given: Mapping[str, Bounded]) -> list[Bounded]:
+    with np.errstate(all="ignore"):
+        return lower(exprs, "floats").run(lambda leaf: given[leaf.value] if leaf.names else _constant(leaf), _apply)
+
+
 def _leaf(points: Mapping[str, Floats], block: slice, leaf: Expression) -> Bounded:
-    if leaf.names:
-        return Bounded(points[leaf.value][block], EXACT)
+    return Bounded(points[leaf.value][block], EXACT) if leaf.names else _constant(leaf)
+
+
+@lru_cache(maxsize=4096)
+def _constant(leaf: Expression) -> Bounded:
     value = np.float64(nearest_float(leaf))
     exact = leaf.op == "number" and leaf.value == float(value)
     return Bounded(value, EXACT if exact else rounding(value, 1))
@@ -222,6 +248,16 @@ def _rescue(expr: Expression, points: Mapping[str, Floats], result: Floats, erro
         if not np.isfinite(result[batch]).any():
             break
     error[~np.isfinite(result)] = np.inf
+
+
+def _sharpened(expr: Expression, points: Mapping[str, Any], value: Any, error: Any) -> Any:
+    blurred = error > 1e-9 * np.abs(value) + 1e-290
+    if not blurred.any():
+        return value
+    result = np.array(value, ndmin=1)
+    flat = {name: np.broadcast_to(points[name], result.shape) for name in expr.names}
+    _redo(expr, flat, result, np.empty_like(result), 0.0, np.flatnonzero(blurred))
+    return np.where(np.isfinite(result), result, value).reshape(np.shape(value))[()]
 
 
 def _outside_domain(expr: Expression, points: Mapping[str, Floats]) -> np.ndarray:

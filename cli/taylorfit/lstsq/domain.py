@@ -18,6 +18,7 @@ from taylorfit.expression.breakpoints import find_breakpoints
 from taylorfit.expression.precise import constant_ball, constant_float, evaluate_balls
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, growth, just_wider
 from taylorfit.expression.tree import Expression, number, substitute
+from taylorfit.lstsq.pieces import Piece, resolve
 from taylorfit.polynomial.balls import Floats, balls
 
 _DEPTH = 100
@@ -42,7 +43,9 @@ class Domain(Struct):
     distribution: Distribution
     places: dict[float, Callable[[], arb]] = field(default_factory=dict)
     """The cuts between pieces, ends included: each one's float and its value at the working precision."""
-    is_rough: bool = False
+    rough: set[float] = field(default_factory=set)
+    """The places where an integrand may be singular."""
+    pieces: list[Piece] = field(default_factory=list)
     depth: float = _DEPTH
     bits: int = 0
     """The least precision at which the functions can be evaluated near the rough places."""
@@ -51,22 +54,45 @@ class Domain(Struct):
 
     @property
     def is_flat(self) -> bool:
-        return (
-            self.distribution.is_bounded
-            and not self.is_rough
-            and isinstance(self.distribution.density(balls([0])), int)
+        """Whether the density is constant, but for its `end_powers`."""
+        return isinstance(self.distribution.density(balls([0])), int)
+
+    @property
+    def doubt(self) -> float:
+        """The share of an integral that lies where its function could not be resolved."""
+        return sum(piece.doubt for piece in self.pieces)
+
+    def cut_up(self, functions: Sequence[Expression]) -> None:
+        """Find the pieces, from the places and what the functions do between them."""
+        self.pieces = resolve(
+            functions, sorted(self.places), self.rough, None if self.is_flat else _Density(self.distribution)
         )
 
     def cuts(self) -> list[arb]:
-        return [self.places[place]() for place in sorted(self.places)]
+        """The pieces' ends."""
+        ends = [self.pieces[0].low, *(piece.high for piece in self.pieces)]
+        return [self.places[end]() if end in self.places else arb(end) for end in ends]
 
     def end_powers(self) -> list[arb]:
         return [constant_ball(power) for power in self.distribution.end_powers or ()]
 
 
+class _Density(Struct, frozen=True):
+    """In float64, from its logarithm at three points. Between corners that of every distribution is a parabola."""
+
+    distribution: Distribution
+
+    def __call__(self, low: float, high: float, places: Floats) -> Floats:
+        points = balls([low, low / 2 + high / 2, high, self.distribution.bulk[0]])
+        with ctx.workprec(128):
+            logs = np.log(np.asarray(self.distribution.density(points)))
+            left, middle, right = (float(each - logs[-1]) for each in logs[:-1])
+        return np.exp(middle + places * ((right - left) / 2 + places * ((left + right) / 2 - middle)))
+
+
 def survey(distribution: Distribution, functions: Sequence[Expression], degree: int) -> Domain:
     """The domain for functions of one variable times polynomials of this degree. Raises NoLimitError."""
-    domain = Domain(distribution, is_rough=distribution.end_powers is not None)
+    domain = Domain(distribution)
     middle, width = distribution.bulk
     low, high = (_reach(domain, functions, degree, side) for side in (-1, 1))
     for key, end, reached in zip(("low", "high"), distribution.support, (low, high), strict=True):
@@ -77,6 +103,8 @@ def survey(distribution: Distribution, functions: Sequence[Expression], degree: 
     for distance in 64 * width * 4.0 ** np.arange(16):
         inner |= {place: partial(arb, place) for place in (middle - distance, middle + distance)}
     domain.places |= {place: ball for place, ball in inner.items() if low < place < high}
+    if distribution.end_powers:
+        domain.rough.update(domain.places)
     far = np.clip(middle + width * np.concatenate([-_far(width), _far(width)]), *distribution.support)
     scan = just_wider(
         np.concatenate([sorted(set(far[far < low])), np.linspace(low, high, 1025), sorted(set(far[far > high]))])
@@ -87,12 +115,14 @@ def survey(distribution: Distribution, functions: Sequence[Expression], degree: 
             place = _nearest_cut(domain, point.position)
             if low <= place <= high:
                 domain.places.setdefault(place, point.ball)
-                domain.is_rough = True
+                domain.rough.add(place)
             elif (far_probes := far_probes + 1) > _MOST_FAR_PROBES:
                 continue
-            _probe(domain, function, place, domain.places.get(place, point.ball))
+            if not _lies_outside(domain, place, point.ball):
+                _probe(domain, function, place, domain.places.get(place, point.ball))
     if powers := distribution.end_powers:
         domain.depth = max(domain.depth, _DEPTH / (1 + min(map(constant_float, powers))))
+    domain.cut_up(functions)
     return domain
 
 
@@ -160,6 +190,20 @@ def _log_sizes(values: np.ndarray) -> Floats:
     return np.array(
         [(float(size.log()) if size > 0 else -math.inf) if size.is_finite() else math.nan for size in sizes]
     )
+
+
+def _lies_outside(domain: Domain, place: float, ball: Callable[[], arb]) -> bool:
+    """Whether a rough place that rounds to an end is beyond it. If so, the rule must reach in to that distance."""
+    support, width = domain.distribution.support, domain.distribution.bulk[1]
+    if place not in support or place not in domain.places:
+        return False
+    with ctx.workprec(2 * GROWTH_BITS):
+        distance = (ball() - domain.places[place]()) / (width if place == support[1] else -width)
+    if not distance > arb((1, -3 * GROWTH_BITS // 2)):
+        return False
+    depth = _DEPTH - float(distance.log()) / math.log(2)
+    domain.depth, domain.bits = max(domain.depth, depth), max(domain.bits, 3 * _DEPTH, int(depth) + 128)
+    return True
 
 
 def _probe(domain: Domain, function: Expression, place: float, ball: Callable[[], arb]) -> None:

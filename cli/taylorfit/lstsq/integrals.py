@@ -1,7 +1,7 @@
 """A target's projection on one set of quadrature rules: the means that it takes, and the polynomial that they give."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,10 +11,10 @@ from msgspec import Struct
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.precise import constant_ball, evaluate_balls
 from taylorfit.expression.tree import Expression
-from taylorfit.lstsq.domain import NoLimitError
+from taylorfit.lstsq.domain import Domain, NoLimitError
 from taylorfit.lstsq.exact import finest_scale
 from taylorfit.lstsq.model import Geometry
-from taylorfit.lstsq.quadrature import Orthonormal, Quadrature
+from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, dense_rule
 from taylorfit.polynomial.balls import (
     EPSILON,
     Balls,
@@ -40,6 +40,7 @@ _MOST_GRID_POINTS = 6_000_000
 """About a second's work in float64."""
 _MOST_EXACT_GRID_POINTS = 40_000
 """Likewise in balls."""
+_LINES = 48
 _NOT_REAL = "it is not a finite real number throughout the distribution"
 
 
@@ -134,6 +135,45 @@ def _contract(values: Floats, tables: Sequence[Floats]) -> Floats:
     return values
 
 
+class Lines:
+    """A check on grids, which are so coarse that two of them can miss the same ridge and agree.
+
+    Along random lines parallel to each axis, a grid's own rule is compared with a dense one.
+    """
+
+    def __init__(self, factors: Sequence[Expression], domains: Mapping[str, Domain]) -> None:
+        self._lines = [(factor, name) for factor in factors for name in factor.names]
+        self._dense = {name: dense_rule(domains[name]) for name in dict.fromkeys(name for _, name in self._lines)}
+        self._held = {
+            name: np.random.default_rng(axis).choice(nodes, (_LINES, 1), p=weights)
+            for axis, (name, (nodes, weights)) in enumerate(self._dense.items())
+        }
+        self._truth, self._sizes = self._means(self._dense)
+        self._last: Floats | None = None
+
+    def admit(self, rules: Mapping[str, Quadrature]) -> bool:
+        """Whether these rules differ from the last ones admitted by enough to reveal their own error."""
+        if not self._lines:
+            return True
+        means, _ = self._means({name: tuple(map(midpoints, rules[name])) for name in self._dense})
+        if self._last is not None:
+            error, change = (np.abs(means - other).mean(axis=1) for other in (self._truth, self._last))
+            if (error > 2 * change + 1e-12 * self._sizes.mean(axis=1)).any():
+                return False
+        self._last = means
+        return True
+
+    def _means(self, rules: Mapping[str, tuple[Floats, ...]]) -> tuple[Floats, Floats]:
+        """Of each factor along each line, and of its size. The tilt keeps an odd feature from cancelling."""
+        means, sizes = [], []
+        for factor, name in self._lines:
+            (nodes, weights), extent = rules[name], np.abs(self._held[name]).max()
+            values = np.nan_to_num(evaluate(factor, self._held | {name: nodes})[0], posinf=0, neginf=0)
+            means.append(values @ (weights * (1 + nodes / extent)))
+            sizes.append(np.abs(values) @ weights)
+        return np.array(means), np.array(sizes)
+
+
 class Level(Struct, frozen=True, eq=False):
     """The projection on one rule for each variable, in a basis that is orthonormal on those very rules.
 
@@ -146,6 +186,8 @@ class Level(Struct, frozen=True, eq=False):
     square: arb | None
     """The mean of the target's square, where that is finite and affordable."""
     bits: int
+    ceiling: arb | None = None
+    """A bound on `scale`, where the RMS far overstates what the integrals can lose."""
 
     def solution(self, terms: Terms) -> Balls:
         with ctx.workprec(self.bits):
@@ -194,13 +236,16 @@ class Level(Struct, frozen=True, eq=False):
             orders = terms.completed.table.sum(axis=1)
             last = self.means[: len(orders)][orders >= terms.degree - 1]
             square = last @ last
-        return root(square)
+        return self._capped(root(square))
+
+    def _capped(self, scale: arb) -> arb:
+        return self.ceiling if self.ceiling is not None and self.ceiling < scale else scale
 
     def finest_scale(self, terms: Terms) -> arb:
         return finest_scale(self.scale(terms), self.size(terms), terms.degree)
 
 
-class WeightedLevel(Level, frozen=True, eq=False):
+class WeightedLevel(Level, frozen=True, eq=False, kw_only=True):
     """The same with a weight w, which need not factor by variable: `means` are of w² · target · power.
 
     The terms' own residual is the floor here, since a pole of w may leave the other powers without a norm.
@@ -240,7 +285,7 @@ class WeightedLevel(Level, frozen=True, eq=False):
 
     def scale(self, terms: Terms) -> arb:
         square = self.floor_square(terms)
-        return self.size(terms) if square is None else root(square)
+        return self.size(terms) if square is None else self._capped(root(square))
 
 
 @lru_cache(maxsize=64)

@@ -17,7 +17,7 @@ from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, add, call, number, substitute, variable, walk
 from taylorfit.lstsq.domain import Domain, NoLimitError, require_bounded, survey
 from taylorfit.lstsq.exact import is_settled
-from taylorfit.lstsq.integrals import Integrals, Level, Products, WeightedLevel
+from taylorfit.lstsq.integrals import Integrals, Level, Lines, Products, WeightedLevel
 from taylorfit.lstsq.model import Geometry, LeastSquares, Scatter
 from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
 from taylorfit.lstsq.tolerances import BELOW_FLOATS, FINAL_CHANGE, GAUSS_RESOLUTION, MOST_BITS, USABLE_CHANGE
@@ -31,6 +31,8 @@ _MOST_GAUSS_NODES = 160
 """Past this, the far weights of a Gauss rule underflow float64."""
 _KINKS = ("abs", "relu", "min", "max", "sqrt", "cbrt")
 """In one variable inside a factor that couples several, these still tell where to cut that variable's rule."""
+_PEAKED = 10_000
+"""An RMS this far above the mean size comes from a near pole: 1e50 against 230 for 1/x on [1e-100, 1]."""
 _INDEX = "a·x"
 """A name that no variable of a user can have."""
 _UNSETTLED = "its integrals did not settle on the largest rule that is affordable"
@@ -107,7 +109,7 @@ def _compare(
             return _limit(taylor, fine.geometry(terms, box), box, 0.0, np.zeros(terms.count), fine.bits), is_final
 
         solution, scales = fine.solution(terms), spread * fine.scale(terms)
-        changes, least_errors = np.abs(solution - coarse.solution(terms)), spread * ladder.resolution(fine, terms)
+        changes, least_errors = np.abs(solution - coarse.solution(terms)), spread * ladder.resolution(fine, terms, box)
         gaps = solution - taylor.anchor
         is_final = is_usable = True
         for change, value, gap, scale, least_error in zip(changes, solution, gaps, scales, least_errors, strict=True):
@@ -133,6 +135,11 @@ def _compare(
 
 def _is_below(value: arb, *bounds: arb) -> bool:
     return any(value.mid() <= bound.mid() for bound in bounds)
+
+
+def _gauss_resolution(level: Level, terms: Terms, box: Box) -> arb:
+    """Float64 nodes err in proportion to the whole residual, with what the terms leave out."""
+    return (level.scale(terms) + level.above_floor(terms, box)) * GAUSS_RESOLUTION
 
 
 class Ladder:
@@ -170,6 +177,9 @@ class Ladder:
                 self._domains, self.has_square = self._survey(needed), False
         bits = max(working_bits(distributions, self._top.degree), *(domain.bits for domain in self._domains))
         self._bits = 64 * math.ceil(bits / 64)
+        self._doubt = sum(domain.doubt for domain in self._domains)
+        if self._doubt > USABLE_CHANGE:
+            raise NoLimitError("it varies too fast for the largest rule that is affordable")
 
     def _survey(self, products: Products) -> list[Domain]:
         """Each variable's domain for these integrands. Notes the factors that couple variables."""
@@ -186,21 +196,32 @@ class Ladder:
                 require_bounded(factor, name, domain, distributions)
         return list(domains.values())
 
-    def resolution(self, level: Level, terms: Terms) -> arb:
+    def resolution(self, level: Level, terms: Terms, box: Box) -> arb:
         """What the rules can resolve, in units of a coefficient's spread."""
-        return level.scale(terms) * GAUSS_RESOLUTION if self._coupled else level.finest_scale(terms) * 1e-24
+        finest = _gauss_resolution(level, terms, box) if self._coupled else level.finest_scale(terms) * 1e-24
+        return finest + self.unresolved(level, terms)
+
+    def unresolved(self, level: Level, terms: Terms) -> arb | float:
+        """The same for the pieces that no rule follows, all of whose integral may be wrong."""
+        return self._doubt and (level.scale(terms) + level.size(terms)) * (4 * self._doubt * (terms.degree + 1))
 
     def levels(self) -> Iterator[Level]:
+        lines = Lines(self._coupled, dict(zip(self._names, self._domains, strict=True)))
         for fineness in itertools.count():
+            with ctx.workprec(self._bits):
+                integrals = self._integrals(fineness)
+            if integrals is None:
+                return
+            if not lines.admit(dict(zip(self._names, integrals.rules, strict=True))):
+                continue
             while True:
                 with ctx.workprec(self._bits):
-                    integrals = self._integrals(fineness)
-                    if integrals is None:
-                        return
                     level = self._level(integrals)
                     if self._bits >= MOST_BITS // 2 or self._is_precise(level, integrals):
                         break
                 self._bits *= 2
+                with ctx.workprec(self._bits):
+                    integrals = self._integrals(fineness) or integrals
             yield level
 
     def _integrals(self, number: int) -> Integrals | None:
@@ -230,9 +251,14 @@ class Ladder:
             square = integrals.means(self._square_products, Terms.up_to(0, variables))[0]
         means = integrals.means(self._products, self._top)
         if integrals.axes:
-            return Level(integrals.axes, means, square, self._bits)
-        moments = integrals.means(self._weight_products, Terms.up_to(2 * self._top.degree, variables))
-        return WeightedLevel((), means, square, self._bits, moments)
+            level, norm = Level(integrals.axes, means, square, self._bits), arb(1)
+        else:
+            moments = integrals.means(self._weight_products, Terms.up_to(2 * self._top.degree, variables))
+            level, norm = WeightedLevel((), means, square, self._bits, moments=moments), root(moments[0])
+        if square is None or not square > (_PEAKED * level.size(self._widest)) ** 2:
+            return level
+        sizes = [[call("abs", factor) for factor in factors] for factors in self._products]
+        return replace(level, ceiling=_PEAKED * integrals.means(sizes, Terms.up_to(0, variables))[0] / norm)
 
     def _is_precise(self, level: Level, integrals: Integrals) -> bool:
         """Whether rounding at this precision is negligible beside the smallest residual asked for."""
@@ -293,8 +319,8 @@ class SingleIndexLadder:
         )
         self.has_square = self._ladder.has_square
 
-    def resolution(self, level: Level, terms: Terms) -> arb:
-        return level.scale(terms) * GAUSS_RESOLUTION
+    def resolution(self, level: Level, terms: Terms, box: Box) -> arb:
+        return _gauss_resolution(level, terms, box) + self._ladder.unresolved(level, terms)
 
     def levels(self) -> Iterator[Level]:
         return map(self._spread_out, self._ladder.levels())

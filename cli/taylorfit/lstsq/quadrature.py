@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,15 @@ from flint import arb, ctx
 from taylorfit.data.distributions import Distribution
 from taylorfit.errors import SettingError
 from taylorfit.expression.target import Target
-from taylorfit.lstsq.domain import Domain, survey
+from taylorfit.lstsq.domain import Domain, NoLimitError, survey
 from taylorfit.lstsq.residual import Residual
 from taylorfit.polynomial.balls import Balls, Floats, balls, centres, midpoints, power_sums, powers_of, zeros
 from taylorfit.polynomial.frames import Chebyshev, Frame
 from taylorfit.polynomial.terms import Terms
 
-_MOST_NODES = 60_000
-_MOST_GAUSS_NODES = 256
+_MOST_NODES = 160_000
+"""About two seconds' work."""
+_MOST_CROSSINGS = 200
 _GRID_POINTS = (15_000, 120_000)
 """Of the first and the second float64 rule in several variables."""
 
@@ -36,20 +38,17 @@ class Quadrature(NamedTuple):
 def rule_on(domain: Domain, level: int, degree: int) -> Quadrature | None:
     """A rule that grows by half with each level, at the working precision; None once it is too large.
 
-    Analytic integrands get Gauss-Legendre. Those with a rough place get tanh-sinh between the places,
-    which converges as fast whatever the singularity at a piece's end.
+    Pieces get Gauss-Legendre, or beside a rough place tanh-sinh, which converges as fast whatever the singularity.
+    No piece has the same rule at two levels.
     """
-    size = math.ceil((degree + 10 if domain.is_flat else 2 * degree + 48) * 1.5**level / 4) * 4
-    size *= 2 if domain.is_rough else 1
-    cuts = domain.cuts()
-    if size * (len(cuts) - 1) > _MOST_NODES:
+    sizes = _sizes(domain, level, degree)
+    if sum(sizes) > _MOST_NODES:
         return None
-    if domain.is_rough:
-        from_low, from_high, unit_weights = _tanh_sinh(size, domain.depth, ctx.prec)
-    else:
-        from_low, from_high, unit_weights = _gauss_legendre(size, ctx.prec)
+    cuts = domain.cuts()
     nodes, weights = [], []
-    for low, high in zip(cuts, cuts[1:], strict=False):
+    for piece, size, (low, high) in zip(domain.pieces, sizes, pairwise(cuts), strict=True):
+        unit_rule = _tanh_sinh(size, domain.depth, ctx.prec) if piece.is_rough else _gauss_legendre(size, ctx.prec)
+        from_low, from_high, unit_weights = unit_rule
         width = high - low
         nodes.append(centres(_inside(low, high, from_low, from_high)))
         weight = unit_weights * width * domain.distribution.density(nodes[-1])
@@ -61,6 +60,17 @@ def rule_on(domain: Domain, level: int, degree: int) -> Quadrature | None:
         weights.append(weight)
     total = centres(np.concatenate(weights))
     return Quadrature(np.concatenate(nodes), total / total.sum())
+
+
+def _sizes(domain: Domain, level: int, degree: int) -> list[int]:
+    """Each piece's nodes. n Gauss nodes are exact to degree 2n − 1, and tanh-sinh's lie four times as far apart."""
+    sizes = []
+    for piece in domain.pieces:
+        least = degree + 10 if domain.is_flat and not piece.is_rough else 2 * degree + 48
+        # Whole levels, so that pieces share their rules.
+        ahead = math.ceil(math.log(max(piece.degree * (1 if piece.is_rough else 0.5) / least, 1), 1.5))
+        sizes.append(math.ceil(least * 1.5 ** (level + ahead) / 4) * (8 if piece.is_rough else 4))
+    return sizes
 
 
 def _inside(low: arb, high: arb, from_low: Balls, from_high: Balls) -> Balls:
@@ -76,13 +86,11 @@ def _inside(low: arb, high: arb, from_low: Balls, from_high: Balls) -> Balls:
 
 @lru_cache(maxsize=64)
 def _gauss_legendre(size: int, bits: int) -> tuple[Balls, Balls, Balls]:
-    """Each node's share of the way from either end, and its weight. Large sizes are split into equal panels."""
-    panels = -(-size // _MOST_GAUSS_NODES)
-    order = size if panels == 1 else _MOST_GAUSS_NODES
-    roots, weights = zip(*(arb.legendre_p_root(order, k, weight=True) for k in range(order // 2)), strict=True)
+    """Each node's share of the way from either end, and its weight."""
+    roots, weights = zip(*(arb.legendre_p_root(size, k, weight=True) for k in range(size // 2)), strict=True)
     upper = (np.array(roots, dtype=object) + 1) / 2
-    shares = (balls(range(panels))[:, None] + np.concatenate([1 - upper, upper[::-1]])).ravel() / panels
-    return centres(shares), centres(shares[::-1]), np.tile(_mirrored(weights), panels)
+    shares = centres(np.concatenate([1 - upper, upper[::-1]]))
+    return shares, shares[::-1], np.array([*weights, *weights[::-1]], dtype=object) / 2
 
 
 @lru_cache(maxsize=64)
@@ -91,11 +99,7 @@ def _tanh_sinh(size: int, depth: float, bits: int) -> tuple[Balls, Balls, Balls]
     reach = math.asinh(depth * math.log(2) / math.pi)
     t = (balls(range(size)) * 2 + (1 - size)) * (arb(reach) / size)
     shares = centres(1 / (np.exp(np.sinh(t) * -arb.pi()) + 1))
-    return shares, shares[::-1], np.cosh(t) * shares * shares[::-1]
-
-
-def _mirrored(values: Sequence[arb]) -> Balls:
-    return np.array([*values, *values[::-1]], dtype=object)
+    return shares, shares[::-1], np.cosh(t) * shares * shares[::-1] * (arb.pi() * reach * 2 / size)
 
 
 class Orthonormal:
@@ -161,6 +165,15 @@ def _fine_rule(distribution: Distribution, degree: int) -> Quadrature:
     return rule
 
 
+def dense_rule(domain: Domain) -> tuple[Floats, Floats]:
+    """In float64, with several hundred nodes: more than any side of a grid has."""
+    with ctx.workprec(max(domain.bits, 64)):
+        rule = rule_on(domain, 0, 300 if domain.is_flat and not domain.rough else 150) or rule_on(domain, 0, 0)
+    if rule is None:
+        raise NoLimitError("it has too many kinks")
+    return midpoints(rule.nodes), midpoints(rule.weights)
+
+
 def gauss_rule(distribution: Distribution, size: int) -> Quadrature:
     """The distribution's own Gauss rule, to float64's accuracy: few nodes, for grids in several variables."""
     nodes, weights = _standard_gauss_rule(distribution, size)
@@ -203,23 +216,26 @@ def float_rule(
     """Points of shape (variables, m) and their weights.
 
     In one variable the rule is cut where the residual takes a value in `bends`, at which the loss has a kink.
-    In several it is a grid, finer for level 1 than for level 0.
+    In several it is a grid. Odd levels are finer than even ones, so a solution that stays has met two rules.
     """
     degree = residual.frame.terms.degree
     if len(distributions) > 1:
         return _grid(distributions, degree, level)
-    domain = survey(distributions[0], [target.expression] if target.expression.names else [], degree)
+    functions = [target.expression] if target.expression.names else []
+    domain = survey(distributions[0], functions, degree)
     low, high = min(domain.places), max(domain.places)
     scan = np.unique([np.linspace(low, high, 4001), np.linspace(*distributions[0].central_range, 4001)])
     for bend in bends:
-        domain.places |= {
-            place: partial(arb, place) for place in _crossings(residual, bend, scan)[:200] if low < place < high
-        }
-    domain.is_rough = True
+        crossings = [place for place in _crossings(residual, bend, scan) if low < place < high][:_MOST_CROSSINGS]
+        domain.places |= {place: partial(arb, place) for place in crossings}
+    domain.rough.update(domain.places)
+    domain.cut_up(functions)
+    finest = next((size for size in (2, 1) if sum(_sizes(domain, size, degree)) <= _MOST_NODES), None)
+    if finest is None or domain.doubt > 1e-12:
+        raise SettingError("sampling.n", "the target varies too fast for this loss under `inf`; use a finite n")
     with ctx.workprec(max(domain.bits, 128)):
-        rule = next(filter(None, (rule_on(domain, size, degree) for size in (2, 1, 0))), None)
-    if rule is None:
-        raise SettingError("sampling.n", "the target has too many kinks for this loss under `inf`; use a finite n")
+        rule = rule_on(domain, finest - (level + 1) % 2, degree)
+    assert rule is not None
     points, weights = midpoints(rule.nodes), midpoints(rule.weights)
     points, places = np.unique(points, return_inverse=True)
     weights = np.bincount(places, weights).astype(float)

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from taylorfit.data.weights import Weight
 from taylorfit.expression.breakpoints import Breakpoint, find_breakpoints
+from taylorfit.expression.ends import EndedTarget
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, Target, growth, just_wider
+from taylorfit.lstsq.pieces import needed_degree, resolve
 from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (
     EPSILON,
@@ -37,6 +39,8 @@ _NEGLIGIBLE = arb((1, -57))
 
 _EVEN_WEIGHTS = 100
 """A weight that stays within this factor of its median costs the float64 residual two digits at most."""
+_MOST_VALUES = 2**21
+"""Of a scan, held at once."""
 _ZOOM = np.linspace(-1, 1, 33)
 _ZOOMS = 4
 """Each narrows a bracket 16-fold, and a smooth peak's height converges with the square of that."""
@@ -75,6 +79,10 @@ def chebyshev_series(target: Target, low: float, high: float, degree: int) -> Ch
     is_exact = target.degree is not None and target.degree < _MOST_NODES
     size = target.degree + 1 if target.degree is not None and is_exact else (degree + 39) // 16 * 16
     bits = 192 + axis.bits(degree) // 64 * 64 - 128
+    if not is_exact:  # With fewer nodes, a peak between them would leave a series that looks converged.
+        needed = needed_degree(target.expression, low, high)
+        while size < needed:
+            size *= 2
     while size <= _MOST_NODES:
         with ctx.workprec(bits):
             coefficients = _interpolate(target, axis, size)
@@ -244,9 +252,12 @@ def largest(residual: Residual, target: Target, box: Box) -> Floats:
         return np.full(count, math.nan if math.isnan(rate) else math.inf)
     if residual.weight and weight_poles(residual.weight, *box[0]):
         return np.full(count, math.inf)
-    rows, _, heights = peaks(residual, scan_points(residual, target, *box[0]), share=0.9)
-    found = np.full(count, math.nan)
-    np.fmax.at(found, rows, heights)
+    found, scan = np.full(count, math.nan), scan_points(residual, target, *box[0])
+    at_once = max(1, _MOST_VALUES // len(scan))
+    for first in range(0, count, at_once):
+        some = replace(residual, coefficients=residual.coefficients[first : first + at_once])
+        rows, _, heights = peaks(some, scan, share=0.9)
+        np.fmax.at(found, first + rows, heights)
     return found
 
 
@@ -268,7 +279,11 @@ def poles(target: Target, low: float, high: float) -> set[float]:
 def _growths(target: Target, low: float, high: float) -> list[tuple[float, float]]:
     """Each breakpoint with the target's `growth` there, once for each side that lies in the interval."""
     rates = []
+    at_ends = target.at_ends if isinstance(target, EndedTarget) else {}
     for point in breakpoints_within(target, low, high)[:64]:
+        end = min(max(point.position, low), high)
+        if end in at_ends and at_ends[end].is_finite():
+            continue
         with ctx.workprec(GROWTH_BITS):
             ball = point.ball()
         sides = (side for side, end in ((-1, low), (1, high)) if side * (end - point.position) > 0)
@@ -280,9 +295,18 @@ def scan_points(residual: Residual, target: Target, low: float, high: float, lea
     """Ascending points that separate the residual's peaks."""
     if residual.rest is None and residual.weight is None:
         return _spaced(low, high, least + 8 * residual.frame.terms.count)
-    functions = [target, residual.weight.factor] if residual.weight else [target]
+    functions = (target, residual.weight.factor) if residual.weight else (target,)
+    return _scan_of(functions, low, high, 2048 + 32 * residual.frame.terms.count)
+
+
+@lru_cache(maxsize=16)
+def _scan_of(functions: tuple[Target, ...], low: float, high: float, count: int) -> Floats:
+    """Where the functions vary fast, four points to a half wave: one of them is within cos(π/8) > 0.9 of its peak."""
     rough = [point.position for function in functions for point in breakpoints_within(function, low, high)]
-    return _graded(_spaced(low, high, 2048 + 32 * residual.frame.terms.count), rough)
+    cuts = np.unique(np.clip([low, *rough, high], low, high)).tolist()
+    pieces = resolve([function.expression for function in functions], cuts, set(rough))
+    finer = [_spaced(*piece[:2], 4 * piece.degree) for piece in pieces if len(pieces) > 1 and piece.degree]
+    return _graded(np.unique(np.concatenate([_spaced(low, high, count), *finer])), rough)
 
 
 @lru_cache(maxsize=64)
