@@ -14,9 +14,9 @@ from flint import arb, fmpq
 from msgspec import Struct
 
 from taylorfit.data.measure import Block, Parts, Sample, compensated_sum, progress
+from taylorfit.expression.floats import TOLERANCE
 from taylorfit.lstsq.exact import Nodes
-from taylorfit.lstsq.tolerances import cancellation
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, normalised
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, norm, normalised, product
 from taylorfit.polynomial.frames import UNIT
 
 ORDER = 20
@@ -39,13 +39,20 @@ class Compressed(Struct, frozen=True):
     """The sample's `labels` or `noise`, whose weighted sum of squares is `square`."""
     square: float
     has_noise_weights: bool
+    counts: Floats
+    """Of each panel's points."""
+    weight_rounding: float
+    """Of each point's weight. With 0 all are 1, and a panel's zeroth moment is an exact count."""
 
     def nodes(self) -> Nodes:
         """At the working precision."""
-        roots = np.fromiter((arb.cos_pi_fmpq(fmpq(2 * k + 1, 2 * ORDER)) for k in range(ORDER)), object)
-        x = (balls(self.middles)[:, None] + balls(self.halves)[:, None] * roots).ravel()
-        weights = (self.moments @ _TO_COEFFICIENTS).reshape(len(self.moments), -1)
-        rows = [balls(np.concatenate(pair)) for pair in zip(weights, self.kept[1:], strict=True)]
+        cosines = np.fromiter((arb.cos_pi_fmpq(fmpq(k, 2 * ORDER)) for k in range(4 * ORDER)), object)
+        x = (balls(self.middles)[:, None] + balls(self.halves)[:, None] * cosines[1 : 2 * ORDER : 2]).ravel()
+        # In balls, since rounding the weights would cost far more than the moments have lost.
+        to_weights = (cosines * 2 / ORDER)[np.arange(ORDER)[:, None] * np.arange(1, 2 * ORDER, 2) % (4 * ORDER)]
+        to_weights[0] = arb(1) / ORDER
+        weights = product(balls(self.moments.ravel()).reshape(-1, ORDER), to_weights).reshape(len(self.moments), -1)
+        rows = [np.concatenate([own, balls(kept)]) for own, kept in zip(weights, self.kept[1:], strict=True)]
         return Nodes(
             [np.concatenate([x, balls(self.kept[0])])],
             self.n,
@@ -63,23 +70,51 @@ class Compressed(Struct, frozen=True):
     def _error(self, influences: Balls, residuals: Balls, channel: str) -> Balls:
         """What rounded moments and cut-off series can move each coefficient by, to first order.
 
-        `residuals` are the target's at the nodes, or for labels the fit's own values.
+        On a panel, influence · residual = Σ aₖTₖ, and the moments' errors δmₖ move the coefficient by Σ aₖ·δmₖ. The
+        last two aₖ stand for those cut off. `residuals` are the target's at the nodes, or else the fit's own values.
         """
-        count = len(self.middles) * ORDER
-        residual, power = normalised(residuals[:count])
-        panels = self.moments[0, :, 0]
-        label_size = (
-            0.0 if channel == "target" else math.sqrt(self.square / self.total_weight) * cancellation(channel, self.n)
-        )
+        count, mass = len(self.middles) * ORDER, self.moments[0, :, :1]
+        residual, power = normalised(residuals)
+        of_weights, of_labels = self._moment_errors(0, mass), np.zeros((1, ORDER))
+        if channel != "target":
+            # Noise has random signs, so its partial sums grow only as the root of their length. A table's decimals are
+            # rounded alike wherever they repeat.
+            share = 4 / np.sqrt(self.counts) if channel == "noise" else 8 * self.counts**0.25
+            of_labels = self._moment_errors(1, mass * math.sqrt(self.square / self.total_weight) * share)
         errors = []
-        for row in influences[:, :count]:
+        for row in influences:
             influence, own_power = normalised(row)
-            effect = (influence * residual).reshape(-1, ORDER)
-            cut_off = np.abs(effect @ _TO_COEFFICIENTS[-2:].T).sum(axis=1)
-            error = arb(float(panels @ (32 * EPSILON * np.abs(effect).max(axis=1) + cut_off))) * arb((1, power))
-            error += float(panels @ np.abs(influence).reshape(-1, ORDER).max(axis=1)) * 32 * EPSILON * label_size
+            effect, own = _series(influence[:count] * residual[:count]), _series(influence[:count])
+            # What float64 shows of the series' end is its own rounding, unless it stands above that.
+            cut_off = np.maximum(effect[:, -2:].sum(axis=1) - 64 * EPSILON * effect.max(axis=1), 0) @ mass[:, 0]
+            of_kept = self.weight_rounding * np.abs(influence * residual)[count:, None] * self.kept[1, :, None]
+            error = arb(float(cut_off) + _added(effect * of_weights) + _added(of_kept)) * arb((1, power))
+            error += _added(own * of_labels)
+            if channel == "labels" or (channel == "noise" and self.weight_rounding):
+                error += (self.weight_rounding + EPSILON) * _added(np.abs(influence[count:] * self.kept[2])[:, None])
             errors.append(error * arb((1, own_power)))
         return np.array(errors, dtype=object)
+
+    def _moment_errors(self, row: int, sizes: Floats) -> Floats:
+        """|δmₖ| on each panel, for sums of these sizes: a few roundings of the sum itself, and what is left of Tₖ's own
+        k² roundings at each point once they have averaged out, as `Sample.averaged_share` has it.
+        """
+        at_a_point = EPSILON * (4 + np.arange(ORDER) ** 2) + self.weight_rounding
+        errors = 8 * EPSILON * np.abs(self.moments[row]) + sizes * at_a_point * np.minimum(1, 4 * self.counts**-0.25)
+        if row == 0 and not self.weight_rounding:
+            errors[:, 0] = 0
+        return errors
+
+
+def _series(values: Floats) -> Floats:
+    """The sizes of each panel's Chebyshev coefficients, from the values at its nodes."""
+    return np.abs(values.reshape(-1, ORDER) @ _TO_COEFFICIENTS.T)
+
+
+def _added(errors: Floats) -> float:
+    """Rows of errors: their sum, or for many independent rows three times their root sum of squares."""
+    each = errors.sum(axis=1)
+    return float(min(each.sum(), 3 * norm(each)))
 
 
 def panel_edges(low: float, high: float, count: int, rough: Sequence[float], n: int) -> Floats:
@@ -94,7 +129,7 @@ def compress(sample: Sample, edges: Floats) -> Compressed:
     """The first draw of a sample, on panels between these edges."""
     middles = edges[:-1] / 2 + edges[1:] / 2
     halves = np.maximum(edges[1:] - middles, middles - edges[:-1])
-    counts = np.zeros(len(middles), dtype=int)
+    counts = np.zeros(len(middles))
     sparse: list[Floats] = []
 
     def gather(index: int) -> Parts:
@@ -119,9 +154,13 @@ def compress(sample: Sample, edges: Floats) -> Compressed:
     dense = counts > ORDER
     kept = np.concatenate(sparse, axis=1)
     kept = kept[1:, ~dense[kept[0].astype(int)]]
-    channel = next(iter(sample.pilot(1).given), None)
+    first = sample.pilot(2)
+    channel = next(iter(first.given), None)
+    rounding = 2 * TOLERANCE if first.scale is not None else 0.0 if first.weights is None else 4 * EPSILON
     panels = middles[dense], halves[dense], moments[:, dense]
-    return Compressed(sample.n, *panels, kept, channel, float(square), sample.has_noise_apart)
+    return Compressed(
+        sample.n, *panels, kept, channel, float(square), sample.has_noise_apart, counts[dense, None], rounding
+    )
 
 
 def _sorted_table(block: Block, has_noise_weights: bool) -> tuple[Floats, Floats]:

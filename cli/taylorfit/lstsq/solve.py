@@ -191,6 +191,7 @@ class _Retry(Struct, frozen=True):
         is_long_line = len(self.box) == 1 and sample.n > tolerances.MOST_RAW_POINTS
         seconds = tolerances.exact_seconds(sample.n, Terms.up_to(degree, len(self.box))) * (1 + sample.is_decimal)
         is_affordable = seconds <= max(map(self.accuracy.seconds_for, fits.values()))
+        is_affordable &= sample.is_decimal or not is_long_line or sample.n <= tolerances.MOST_HELD_POINTS
         if is_long_line and not sample.is_decimal:
             yield from (self._compressed(panels, degree) for panels in (2 * degree + 16, 32 * degree + 256))
         elif is_long_line and not is_affordable and any(map(_is_ill_conditioned, fits.values())):
@@ -202,7 +203,9 @@ class _Retry(Struct, frozen=True):
     def _compressed(self, panels: int, degree: int) -> Callable[[], Nodes]:
         target, weight, side = self.sample.target, self.sample.weight, self.box[0]
         rough = [point.position for point in breakpoints_within(weight.factor, *side)] if weight else []
-        if target and chebyshev_series(target, *side, degree) is None:
+        if target and (series := chebyshev_series(target, *side, degree)):
+            panels += len(series.coefficients) - degree
+        elif target:
             rough += [*side, *(point.position for point in breakpoints_within(target, *side))]
         return compress(self.sample, panel_edges(*side, panels, rough, self.sample.n)).nodes
 

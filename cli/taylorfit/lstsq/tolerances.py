@@ -54,6 +54,8 @@ MOST_REFINEMENTS = 8
 
 MOST_RAW_POINTS = 4000
 """Past this many points in one variable, compressing them is quicker than solving on them."""
+MOST_HELD_POINTS = 100_000
+"""Drawn points that compression has failed are held as balls up to this many, at about 1 kB each."""
 _LONE_SECONDS, _REPEATED_SECONDS = 3.0, 6.0
 """What a wait for more digits may last: for one sample, and for all the repeats of a cell."""
 _PATIENCE_SECONDS = 0.3
