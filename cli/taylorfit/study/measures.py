@@ -15,6 +15,7 @@ from taylorfit.data.samples import DrawnSample, TableSample
 from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.errors import InputError, SettingError
+from taylorfit.expression.ends import with_ends
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target, shared_target
@@ -38,7 +39,16 @@ _MOST_REFITS = 50
 
 
 def target_of(cell: Cell) -> Target | None:
-    return None if cell.target is None else shared_target(Target(cell.target, cell.variables, cell.center))
+    return None if cell.target is None else _function(cell.target, cell)
+
+
+def _function(written: Expression, cell: Cell) -> Target:
+    target = shared_target(Target(written, cell.variables, cell.center))
+    if not isinstance(cell.source, Plan):
+        return target
+    first = cell.source.distributions[0]
+    ends = zip(first.support, ("low", "high"), strict=True)
+    return with_ends(target, tuple((x, first.exact[key]) for x, key in ends if key in first.exact))
 
 
 def prepare(cells: Sequence[Cell], draws: Sequence[Draw], is_noisy: bool) -> tuple[Measure, list[Model]]:
@@ -135,9 +145,9 @@ def _polynomial(fixed: Fixed, names: Sequence[str]) -> Expression | None:
 
 def _weight(cell: Cell) -> Weight | None:
     if isinstance(cell.weight, Expression):
-        return Weight(Target(cell.weight, cell.variables, cell.center))
+        return Weight(_function(cell.weight, cell))
     if cell.weight and cell.target is not None:
-        return Weight(Target(1 / call("abs", cell.target), cell.variables, cell.center))
+        return Weight(_function(1 / call("abs", cell.target), cell))
     return None
 
 
