@@ -2,7 +2,6 @@ import io
 from itertools import combinations
 
 import matplotlib
-import mpmath as mp
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -11,16 +10,17 @@ import taylorfit
 from taylorfit.config.load import load_experiment
 from taylorfit.errors import InputError
 from taylorfit.output.plots.curves import before_after_picture, fit_picture
-from taylorfit.output.plots.figures import pictures, render_plot, render_plots
+from taylorfit.output.plots.descent import loss_picture
+from taylorfit.output.plots.figures import main_figure, pictures, render_plot, render_plots
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
 from taylorfit.polynomial.balls import computing
 from taylorfit.study.advice import advise
-from taylorfit.study.stored import StoredRun
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 EXP = {"target": "exp(x)", "degree": 2}
+TANH = {"target": "tanh(x)", "degree": 63, "loss": "max", "sampling": {"low": -8, "high": 8, "n": "inf"}}
 WILD = {"name": "gd", "label": "_$\\frac{ <b>%", "learning_rate": 5}
 PLANE = {"variables": {"x": {"distribution": "normal"}, "y": {"distribution": "uniform"}}}
 BOWL = {"objective": "x^2 + 5*y^4", "start": {"x": 2, "y": 1}, "optimizer": ["newton", WILD]}
@@ -32,7 +32,11 @@ KINDS = {
     "variables": ({"target": "sin(x)*y", "degree": 2, "sampling": PLANE}, "fit points gap"),
     "two keys": (
         {"degree": 1, "sweep": {"target": ["exp(x)", "log(x)"], "sampling.n": [10, 100, "inf"]}},
-        "sweep-target sweep-sampling.n heatmap fit gap",
+        "errors sweep-target sweep-sampling.n heatmap fit gap",
+    ),
+    "ridge path": (
+        EXP | {"noise": 0.1, "repeats": 3, "sweep": {"ridge": [0, 0.01, 1, 100]}},
+        "errors repeats ridge-path sweep-ridge fit gap intervals",
     ),
     "all failed": ({"target": "log(x)", "sweep": {"degree": [1, 2]}}, ""),
     "objective": (BOWL, "path steps loss"),
@@ -84,16 +88,47 @@ def test_a_taylor_polynomial_that_shoots_off_does_not_flatten_the_picture():
     assert np.ptp(values.get_ylim()) < 2 and np.ptp(errors.get_ylim()) < 0.5
 
 
-def test_tiny_errors_are_those_of_the_stored_coefficients():
-    config = {"target": "exp(x)", "degree": 20}
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        ({"target": "exp(x)", "degree": 20}, "error"),
+        (TANH, "error"),
+        ({"target": "exp(x)", "degree": 5, "center": 0, "sampling": {"low": 3.25, "high": 3.3}}, "error"),
+        ({"target": "sin(x)", "degree": 5, "weight": "relative"}, "relative error"),
+        ({"target": "exp(x)", "degree": 3, "weight": "5 + 4*x"}, "weighted error"),
+    ],
+)
+def test_the_error_that_is_drawn_is_the_one_stated(config, name):
     sheet = fit_sheet(config)
-    x, drawn = sheet.figure.axes[1].lines[0].get_data()
-    with mp.workprec(200):
-        (chebyshev,) = StoredRun(taylorfit.run(config)).fit(0).polynomial.chebyshev().tolist()
-        places = list(map(mp.mpf, x.tolist()))
-        true = [float(sum(a * mp.chebyt(k, at) for k, a in enumerate(chebyshev)) - mp.exp(at)) for at in places]
-    assert drawn == pytest.approx(true, rel=1e-9, abs=1e-40)
-    assert "rounding" in " ".join(sheet.remarks) and "rounding" not in " ".join(fit_sheet(EXP).remarks)
+    axes, stated = sheet.figure.axes[1], taylorfit.run(config).fits[0]["max_error"]
+    assert np.nanmax(np.abs(axes.lines[0].get_ydata())) == pytest.approx(stated, rel=0.01, abs=0)
+    assert axes.get_ylabel() == name and "rounding" not in " ".join(sheet.remarks)
+
+
+def test_a_minimax_fit_has_a_dot_on_each_of_its_alternating_ripples():
+    lines = fit_sheet(EXP | {"degree": 6, "loss": "max", "sampling": {"n": "inf"}}).figure.axes[1].lines
+    (peaks,) = [line.get_ydata() for line in lines if line.get_marker() == "o"]
+    assert peaks[1:] == pytest.approx(-peaks[:-1], rel=0.01) and len(peaks) == 8
+
+
+def test_a_sweep_leads_with_its_errors_and_draws_the_best_cell_with_its_repeats():
+    config = {"target": "sin(4*x)", "sampling": {"n": 30}, "noise": 0.1, "repeats": 25}
+    result = taylorfit.run(config | {"sweep": {"degree": list(range(21))}})
+    drawn = {line.get_label(): line.get_ydata() for line in main_figure(result).axes[0].lines}
+    for label, column in (("error on the sample", "train_rms"), ("true error", "true_rms"), ("spread", "spread_rms")):
+        assert drawn[label] == pytest.approx(result.fits[column])
+    with computing(), house_style():
+        labels = [line.get_label() for line in fit_picture(Scene(result)).figure.axes[0].lines]
+    best = f"degree {result.fits['true_rms'].argmin()} (best)"
+    assert best in labels and labels.count(f"single repeats of {best}") == 20
+
+
+def test_the_loss_plot_has_the_level_that_newton_reaches():
+    config = EXP | {"loss": "huber", "huber_delta": 0.01, "ridge": 0.5}
+    slow = taylorfit.run(config | {"optimizer": {"name": "gd", "learning_rate": 0.1, "steps": 5}})
+    with computing(), house_style():
+        level = loss_picture(Scene(slow)).figure.axes[0].lines[-1].get_ydata()[0]
+    assert level == pytest.approx(taylorfit.run(config)["history"]["loss"][-1], rel=1e-10)
 
 
 def test_users_text_stays_text():

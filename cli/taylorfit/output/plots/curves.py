@@ -1,5 +1,8 @@
 """Polynomials as curves: beside target and points, with their errors and residuals."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -10,12 +13,14 @@ from taylorfit.output.plots.scene import (
     Curve,
     Scene,
     ShownPoints,
+    Weighting,
     affordable,
     curve,
     exact_powers,
     has_poles,
     relative_density,
     sample_points,
+    shown_values,
     shows_rounding,
     taylor_polynomial,
 )
@@ -44,6 +49,8 @@ from taylorfit.study.stored import StoredFit
 MOST_SLICES = 4
 _TARGET: Style = {"color": BLACK, "linewidth": 0.8, "zorder": 4}
 _MOST_POINTS = 1500
+_NEAR_PEAK = 0.97
+"""The points that are drawn may miss the top of a ripple by this much."""
 _TAYLOR = {"color": BLACK, "linestyle": (0, (1, 1.6)), "zorder": 4}
 
 
@@ -55,6 +62,11 @@ class Series(Struct, frozen=True):
     """Its label, colour and dashes."""
     is_main: bool = True
     """Whether the limits must hold it. Taylor's polynomial may shoot off."""
+    weighting: Weighting = Weighting()
+    sheaf: Callable[[Floats], Floats] | None = None
+    """Gives the values of single repeats at offsets."""
+    has_ripples: bool = False
+    """Whether it minimises the largest error."""
 
 
 class Slice:
@@ -69,16 +81,26 @@ class Slice:
             self.name += f" - {short(constant_text(self.widest.center[axis]), 20)}".replace("- -", "+ ")
 
     def offsets(self, low: float, high: float) -> Floats:
-        count = affordable(self.widest, 600) // min(len(self.widest.variables), MOST_SLICES) | 1
+        """Closer together toward the ends, as a polynomial's ripples are."""
+        count = (
+            affordable(self.widest, max(600, 16 * self.widest.terms.degree))
+            // min(len(self.widest.variables), MOST_SLICES)
+            | 1
+        )
         middle, width = np.mean(self.widest.box, axis=1), np.ptp(self.widest.box, axis=1)
         points = np.repeat(np.where(abs(middle) > 1e-9 * width, middle, 0)[:, None], count, axis=1)
-        points[self.axis] = np.linspace(low, high, count)
+        points[self.axis] = np.interp(
+            np.sin(np.linspace(-1, 1, count) * np.pi / 2), [-1, 0, 1], [low, (low + high) / 2, high]
+        )
         return points
 
     def trace(self, series: Series) -> tuple[Floats, Curve]:
         """A fit is drawn over its own range, and Taylor's polynomial over all."""
         offsets = self.offsets(*(series.fit.box[self.axis] if series.is_main else (self.low, self.high)))
-        return offsets[self.axis] + self.shift, curve(series.fit, series.coefficients, offsets)
+        values, errors = curve(series.fit, series.coefficients, offsets)
+        if series.fit.target:
+            errors = errors * series.weighting.at(series.fit, offsets)
+        return offsets[self.axis] + self.shift, Curve(values, errors)
 
     def mark(self, axes: Axes) -> None:
         axes.set_xlabel(self.name)
@@ -89,11 +111,11 @@ def fit_picture(scene: Scene) -> Sheet | None:
     fits = list(scene.comparable.values())
     if not fits:
         return None
-    series = [*_fit_series(scene), *_taylor_series(fits)]
+    series = [*_fit_series(scene), *_taylor_series(fits, scene.weighting)]
     sheet = scene.sheet("The fit and its error", len(fits))
     sheet.remarks += [f"{scene.label(fit.row)} has no curve." for fit in fits if fit.polynomial is None]
     if fits[0].row.get("repeats_ok") is not None:
-        sheet.remarks.append("A fit is the mean over the repeats, and any points are the first repeat's.")
+        sheet.remarks.append("A bold fit is the mean over the repeats, and any points are the first repeat's.")
     if len(fits[0].variables) == 1:
         _draw_line(sheet, fits, series)
     elif series:
@@ -145,8 +167,9 @@ def agreement_picture(scene: Scene) -> Sheet | None:
     return sheet
 
 
-def _in_view(fit: StoredFit, values: Floats) -> Floats:
-    return body(values) if has_poles(fit) else known([values])
+def draw_sheaf(axes: Axes, x: Floats, repeats: Floats, colour: str, label: str = "single repeats") -> None:
+    for values in repeats:
+        axes.plot(x, values, color=colour, linewidth=0.7, alpha=0.3, zorder=1.5, label=label)
 
 
 def _draw_bars(axes: Axes, x: Floats, y: Floats, sigmas: Floats, colour: str) -> None:
@@ -163,7 +186,7 @@ def _draw_values(
         x, sigmas = points.offsets[0], points.sigmas
         label = "points" if sigmas is None else "points ± sigma"
         axes.plot(x + line.shift, points.labels, color=GREY, label=label, **dots(len(x)))
-        main.append(points.labels if fit.data else _in_view(fit, points.labels[(x >= line.low) & (x <= line.high)]))
+        main.append(points.labels if fit.data else shown_values(fit, points.labels[(x >= line.low) & (x <= line.high)]))
         if sigmas is not None:
             _draw_bars(axes, x + line.shift, points.labels, sigmas, GREY)
             main.append(np.array(framing(main, [points.labels - sigmas, points.labels + sigmas], 0.5)))
@@ -171,12 +194,18 @@ def _draw_values(
         offsets = line.offsets(line.low, line.high)
         values = fit.target.floats(offsets)[0]
         axes.plot(offsets[line.axis] + line.shift, values, label="target", **_TARGET)
-        main.append(_in_view(fit, values))
+        main.append(shown_values(fit, values))
     for each, (x, (values, _)) in zip(series, traces, strict=True):
         axes.plot(x, values, **each.style)
     fitted = [values for each, (_, (values, _)) in zip(series, traces, strict=True) if each.is_main]
     if len(fit.variables) > 1:
         main += fitted  # the target may be flat along a slice
+    for each in series:
+        if each.sheaf:
+            offsets = line.offsets(*each.fit.box[line.axis])
+            repeats, label = each.sheaf(offsets), f"single repeats of {each.style['label']}".replace("of fit", "")
+            draw_sheaf(axes, offsets[line.axis] + line.shift, repeats, each.style["color"], label)
+            fitted.append(body(repeats))
     axes.set_ylim(framing([np.array(framing(main, fitted, 1.5))], [values for _, (values, _) in traces], 0.1))
     axes.set_ylabel(short(fit.data.y_name, 24) if fit.data else "value")
 
@@ -184,23 +213,37 @@ def _draw_values(
 def _draw_errors(sheet: Sheet, axes: Axes, series: list[Series], traces: list[tuple[Floats, Curve]]) -> None:
     errors = [trace.errors for _, trace in traces]
     main = [own for each, own in zip(series, errors, strict=True) if each.is_main] or errors
-    main = [_in_view(series[0].fit, own) for own in main]
+    main = [shown_values(series[0].fit, own) for own in main]
     peaks = np.array([np.abs(own).max(initial=0) for own in main])
     for each, (x, (_, own)) in zip(series, traces, strict=True):
         axes.plot(x, np.abs(own) if is_wide([peaks]) else own, **each.style)
-        if each.is_main and shows_rounding(each.fit, own):
+        if each.has_ripples and not is_wide([peaks]):
+            _draw_ripples(axes, each, x, own)
+        if each.is_main and not each.weighting.prefix and shows_rounding(each.fit, own):
             sheet.remarks.append("The error is so small that the rounding of the stored float64 coefficients shows.")
     if is_wide([peaks]):
         use_log(axes, "y", np.array([sizes([peaks]).min() / 100, min(sizes(errors).max(), 100 * peaks.max())]))
     else:
         axes.axhline(0, color=GREY, linewidth=0.6)
         axes.set_ylim(framing([*main, np.zeros(1)], errors, 0.6))
-    axes.set_ylabel("|error|" if is_wide([peaks]) else "error")
+    name = series[0].weighting.prefix + "error"
+    axes.set_ylabel(f"|{name}|" if is_wide([peaks]) else name)
     low, high = axes.get_ylim()
     if not series[-1].is_main and len(series[-1].fit.variables) == 1 and not has_poles(series[-1].fit):
         off = known([errors[-1]])
         if off.size and np.abs(off).max() > max(-low, high):
             sheet.remarks.append(f"Taylor's error runs off the scale, to {number(np.abs(off).max())}.")
+
+
+def _draw_ripples(axes: Axes, series: Series, x: Floats, errors: Floats) -> None:
+    """The stated largest error on both sides, and a dot on each ripple that reaches it."""
+    if not (level := series.fit.row.get("max_error")):
+        return
+    colour, size = series.style["color"], np.pad(np.nan_to_num(np.abs(errors)), 1)
+    for sign in (-1, 1):
+        axes.axhline(sign * level, color=colour, linewidth=0.6, linestyle="--", label="± largest error")
+    is_peak = (size[1:-1] >= size[:-2]) & (size[1:-1] > size[2:]) & (size[1:-1] > _NEAR_PEAK * level)
+    axes.plot(x[is_peak], errors[is_peak], "o", color=colour, markersize=3.5)
 
 
 def _draw_residuals(axes: Axes, line: Slice, series: list[Series], points: ShownPoints) -> None:
@@ -211,10 +254,11 @@ def _draw_residuals(axes: Axes, line: Slice, series: list[Series], points: Shown
         used = (points.offsets[0] >= low) & (points.offsets[0] <= high)
         residuals = curve(each.fit, each.coefficients, points.offsets[:, used]).values - points.labels[used]
         x, colour = points.offsets[0, used] + line.shift, each.style["color"]
-        axes.plot(x, residuals, color=colour, **dots(len(x)))
+        weights = each.weighting.at(each.fit, points.offsets[:, used], points.labels[used])
+        axes.plot(x, residuals * weights, color=colour, **dots(len(x)))
         if sigmas is not None:
-            _draw_bars(axes, x, residuals, sigmas[used], colour)
-    axes.set_ylabel("fit - label")
+            _draw_bars(axes, x, residuals * weights, sigmas[used] * weights, colour)
+    axes.set_ylabel(series[0].weighting.prefix + "residual" if series[0].weighting.prefix else "fit - label")
 
 
 def _draw_density(axes: Axes, line: Slice, points: ShownPoints | None) -> None:
@@ -263,19 +307,31 @@ def _start_series(scene: Scene, descents: dict[int, StoredFit]) -> list[Series]:
 
 
 def _fit_series(scene: Scene) -> list[Series]:
-    return [
-        Series(fit, exact_powers(fit), line_style(place, label=scene.label(fit.row)))
-        for place, fit in scene.comparable.items()
-        if fit.polynomial
-    ]
+    """Of several fits only the best has its single repeats, which would else hide each other."""
+    fits = {place: fit for place, fit in scene.comparable.items() if fit.polynomial}
+    series = []
+    for place, fit in fits.items():
+        is_best = place == scene.best_place and len(fits) > 1 and bool(scene.result.facts.get("axes"))
+        has_sheaf = scene.has_sheaf(place) and (place == scene.best_place or len(fits) == 1)
+        series.append(
+            Series(
+                fit,
+                exact_powers(fit),
+                line_style(place, label=scene.label(fit.row) + " (best)" * is_best),
+                weighting=scene.weighting,
+                sheaf=partial(scene.sheaf, place) if has_sheaf else None,
+                has_ripples=fit.row.get("loss", scene.result.config.get("loss")) == "max",
+            )
+        )
+    return series
 
 
-def _taylor_series(fits: list[StoredFit]) -> list[Series]:
+def _taylor_series(fits: list[StoredFit], weighting: Weighting) -> list[Series]:
     fit = max(fits, key=lambda fit: fit.terms.count)
     if (found := taylor_polynomial(fit)) is None:
         return []
     label = f"Taylor, degree {found[1]}" + " (no higher one exists)" * (found[1] < fit.terms.degree)
-    return [Series(fit, found[0], _TAYLOR | {"label": label}, is_main=False)]
+    return [Series(fit, found[0], _TAYLOR | {"label": label}, is_main=False, weighting=weighting)]
 
 
 def _draw_line(sheet: Sheet, fits: list[StoredFit], series: list[Series]) -> None:

@@ -30,6 +30,8 @@ from taylorfit.study.result import Table
 _MOST_STEPS = 600
 _MOST_MARKED = 40
 _MOST_PATHS = 4
+_FAR_BELOW = 1e-8
+"""An optimum this far under every loss, as that of an exact fit is, would flatten the curves."""
 _ORDERS = {"first_order": "first order", "second_order": "through second order", "third_order": "through third order"}
 
 _GRID = 161
@@ -56,6 +58,17 @@ def loss_picture(scene: Scene) -> Sheet | None:
         reach = 1e4 * (abs(losses[0]) or 1) if fit["status"] == "diverged" and len(shown) > 1 else np.inf
         seen.append(np.clip(losses, -reach, reach))
         last = max(last, steps[-1])
+    # With repeats the curves are of the first, and `least_loss` is the median.
+    levels = {
+        fit["least_loss"] for _, fit, _ in shown if fit.get("least_loss") is not None and fit["repeats_ok"] is None
+    }
+    lowest = known(seen).min(initial=np.inf)
+    for level in levels:
+        if level < 0 or level > _FAR_BELOW * lowest:
+            axes.axhline(level, color=BLACK, linewidth=0.8, linestyle=":", label="the optimum's loss", zorder=3)
+            seen.append(np.array([level]))
+        else:
+            sheet.remarks.append("The optimum's loss is far below the scale.")
     use_best_scale(axes, known(seen))
     use_steps(axes, 0, last)
     axes.set_ylabel("loss")

@@ -11,6 +11,7 @@ from taylorfit.errors import InputError
 from taylorfit.output.plots.coefficients import gap_picture, intervals_picture
 from taylorfit.output.plots.curves import agreement_picture, before_after_picture, fit_picture
 from taylorfit.output.plots.descent import loss_picture, path_picture, steps_picture
+from taylorfit.output.plots.overfitting import errors_picture, repeats_picture, ridge_picture
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
 from taylorfit.output.plots.sweep import Sweep, candidates_map, trade_picture
@@ -23,6 +24,7 @@ Drawing = Callable[[], Sheet | None]
 
 _OF_FITS = {"fit": fit_picture, "points": agreement_picture, "gap": gap_picture, "intervals": intervals_picture}
 _OF_DESCENT = {"path": path_picture, "steps": steps_picture, "loss": loss_picture, "before-after": before_after_picture}
+_OF_SWEEP = {"errors": errors_picture, "repeats": repeats_picture, "ridge-path": ridge_picture}
 _MOST_KEYS = 4
 
 
@@ -79,4 +81,6 @@ def _drawings(scene: Scene) -> dict[str, Drawing]:
         return drawings
     sweep = Sweep(result, scene.keys)
     names = {"sweep-" + re.sub(r"[^\w.]", "_", key.name)[:80]: key for key in sweep.keys[:_MOST_KEYS]}
-    return {name: partial(sweep.along, key) for name, key in names.items()} | {"heatmap": sweep.heat_map} | drawings
+    leading: dict[str, Drawing] = {name: partial(draw, scene) for name, draw in _OF_SWEEP.items()}
+    leading |= {name: partial(sweep.along, key) for name, key in names.items()}
+    return leading | {"heatmap": sweep.heat_map} | drawings

@@ -10,10 +10,13 @@ from flint import arb, ctx
 from taylorfit.data.distributions import Distribution
 from taylorfit.data.samples import first_points
 from taylorfit.expression.precise import constant_float
+from taylorfit.expression.target import Target
+from taylorfit.expression.tree import Expression
 from taylorfit.lstsq.residual import poles
-from taylorfit.output.cells import spread_rows, varied_keys
+from taylorfit.output.cells import varied_keys
 from taylorfit.output.numbers import setting
-from taylorfit.output.plots.sheet import MOST_SERIES, Sheet, short
+from taylorfit.output.plots.sheet import MOST_SERIES, Sheet, body, known, short
+from taylorfit.output.prediction import best_fit, rows_with_best
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres, midpoints, powers_of, radii
 from taylorfit.polynomial.frames import Frame
 from taylorfit.study.result import Result, Table
@@ -23,6 +26,7 @@ _MOST_CELLS = 6
 
 _BALL_OPERATIONS = 150_000
 _MOST_BITS = 2048
+_TAYLOR_BITS = 1024
 
 
 class Scene:
@@ -42,9 +46,9 @@ class Scene:
 
     @cached_property
     def shown(self) -> list[int]:
-        """Rows of the `fits` table, spread over a sweep."""
+        """Rows of the `fits` table, spread over a sweep, with its best among them."""
         most = _MOST_CELLS if self.result.facts.get("axes") else MOST_SERIES
-        return spread_rows(self.result.fits, self.keys, most).tolist()
+        return rows_with_best(self.result, self.keys, most).tolist()
 
     @cached_property
     def comparable(self) -> dict[int, StoredFit]:
@@ -54,7 +58,27 @@ class Scene:
         fits = {place: self.run.fit(index) for place, index in enumerate(self.shown)}
         fits = {place: fit for place, fit in fits.items() if fit.row["status"] != "failed" and len(fit.fitted)}
         kinds = {place: (fit.target, fit.variables, fit.center, fit.data) for place, fit in fits.items()}
-        return {place: fit for place, fit in fits.items() if kinds[place] == kinds[max(kinds)]}
+        chosen = kinds.get(self.best_place, kinds[max(kinds)]) if kinds else None
+        return {place: fit for place, fit in fits.items() if kinds[place] == chosen}
+
+    @cached_property
+    def best_place(self) -> int:
+        """In `shown`, or else −1."""
+        best = best_fit(self.result)
+        return self.shown.index(best[0]) if best else -1
+
+    @cached_property
+    def weighting(self) -> "Weighting":
+        """That of the comparable fits, if they have one in common."""
+        settings, rows = self.run.settings, [self.shown[place] for place in self.comparable]
+        kinds = {Weighting(settings.weight[row], settings.is_relative[row]) for row in rows}
+        return kinds.pop() if len(kinds) == 1 else Weighting()
+
+    def has_sheaf(self, place: int) -> bool:
+        return any(block.sheaf is not None and self.shown[place] in block.rows for block in self.result.blocks)
+
+    def sheaf(self, place: int, offsets: Floats) -> Floats:
+        return single_repeats(self.result, self.shown[place], offsets)
 
     def rows(self, table: str) -> list[tuple[dict[str, Any], Table]]:
         """Each fit that is shown, with its rows of a table. There are none if the result lacks the table."""
@@ -87,6 +111,27 @@ def brief(key: str) -> str:
     return re.sub(r"^(optimizer|parameters|sampling)(\.(variables\.)?|$)", "", key)
 
 
+class Weighting(NamedTuple):
+    """What multiplies each error, in the fit and in the errors that it states."""
+
+    expression: Expression | None = None
+    is_relative: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return "relative " if self.is_relative else "" if self.expression is None else "weighted "
+
+    def at(self, fit: StoredFit, offsets: Floats, labels: Floats | None = None) -> Floats:
+        """NaN at a pole."""
+        if self.is_relative:
+            weights = 1 / np.abs(fit.target.sharp_floats(offsets)[0] if fit.target else labels)  # type: ignore[arg-type]
+        elif self.expression is not None:
+            weights = Target(self.expression, fit.variables, fit.center).sharp_floats(offsets)[0]
+        else:
+            weights = np.ones(offsets.shape[1])
+        return np.where(np.isfinite(weights), weights, np.nan)
+
+
 class Curve(NamedTuple):
     values: Floats
     errors: Floats
@@ -107,10 +152,41 @@ def affordable(fit: StoredFit, most: int) -> int:
 
 
 def exact_powers(fit: StoredFit) -> Balls:
-    """The stored polynomial in powers of the offset, with none of the rounding that `fitted` has."""
+    """The stored polynomial in powers of the offset, with none of the rounding that `fitted` has.
+
+    Where the error is below the rounding of even the Chebyshev coefficients, Taylor's plus the gaps still hold it.
+    """
     assert fit.polynomial
+    by_chebyshev, by_gaps = _roundings(fit)
+    if fit.target and by_gaps < by_chebyshev:
+        with ctx.workprec(_TAYLOR_BITS):
+            powers = fit.target.taylor(fit.terms, _TAYLOR_BITS).anchor + balls(fit.coefficients["gap"])
+        return fit.terms.padded(centres(powers))
     (part,) = fit.polynomial.parts
     return centres(part.anchor)
+
+
+def _roundings(fit: StoredFit) -> tuple[float, float]:
+    """How far the last digits of the Chebyshev coefficients, and of the gaps, can move the curve on its box."""
+    assert fit.polynomial
+    rows, reach = fit.coefficients, np.abs(fit.box).max(axis=1)
+    sizes = np.abs(rows["gap"]) * np.prod(reach**fit.terms.table, axis=1)
+    by_gaps = float(sizes @ 10.0 ** -rows["gap_digits"])
+    return EPSILON * np.abs(fit.polynomial.chebyshev()).sum(), np.inf if np.isnan(by_gaps) else by_gaps
+
+
+def single_repeats(result: Result, row: int, offsets: Floats) -> Floats:
+    """The values of the first few repeats of this row of `fits`, a row each. There are none without repeats."""
+    for block in result.blocks:
+        if block.sheaf is not None and row in block.rows:
+            frame = Frame.covering(block.terms.completed, block.box)
+            return block.sheaf[np.argmax(block.rows == row)] @ frame.values(offsets)
+    return np.empty((0, offsets.shape[1]))
+
+
+def shown_values(fit: StoredFit, values: Floats) -> Floats:
+    """What the limits must hold of a curve."""
+    return body(values) if has_poles(fit) else known([values])
 
 
 def curve(fit: StoredFit, coefficients: Balls, offsets: Floats) -> Curve:
@@ -125,9 +201,9 @@ def curve(fit: StoredFit, coefficients: Balls, offsets: Floats) -> Curve:
                 return Curve(midpoints(values), np.full(len(values), np.nan))
             errors = values - fit.target.balls(exact)
         size, doubt = midpoints(errors), radii(errors)
-        known = np.isfinite(doubt) & np.isfinite(size)
-        if bits > _MOST_BITS or np.count_nonzero((doubt > 1e-6 * abs(size))[known]) <= len(size) // 20:
-            return Curve(midpoints(values), np.where(known, np.where(abs(size) > doubt, size, 0), np.nan))
+        is_known = np.isfinite(doubt) & np.isfinite(size)
+        if bits > _MOST_BITS or np.count_nonzero((doubt > 1e-6 * abs(size))[is_known]) <= len(size) // 20:
+            return Curve(midpoints(values), np.where(is_known, np.where(abs(size) > doubt, size, 0), np.nan))
         bits *= 2
 
 
@@ -135,7 +211,7 @@ def taylor_polynomial(fit: StoredFit) -> tuple[Balls, int] | None:
     """Taylor's coefficients up to the last order at which all exist, and that order."""
     if fit.target is None:
         return None
-    series, orders = fit.target.taylor(fit.terms, 1024).anchor, fit.terms.table.sum(axis=1)
+    series, orders = fit.target.taylor(fit.terms, _TAYLOR_BITS).anchor, fit.terms.table.sum(axis=1)
     missing = orders[[not value.is_finite() for value in series]]
     kept = orders < missing.min(initial=fit.terms.degree + 1)
     if not kept.any():
@@ -144,11 +220,8 @@ def taylor_polynomial(fit: StoredFit) -> tuple[Balls, int] | None:
 
 
 def shows_rounding(fit: StoredFit, errors: Floats) -> bool:
-    """Whether the last digits of the stored coefficients are a visible part of these errors: |Tₖ| ≤ 1 on the box."""
-    if fit.polynomial is None:
-        return False
-    rounding = EPSILON * np.abs(fit.polynomial.chebyshev()).sum()
-    return bool(0 < np.fmax.reduce(np.abs(errors)) < 10 * rounding)
+    """Whether the last digits of the stored coefficients are a visible part of these errors."""
+    return fit.polynomial is not None and bool(0 < np.fmax.reduce(np.abs(errors)) < 10 * min(_roundings(fit)))
 
 
 def has_poles(fit: StoredFit) -> bool:

@@ -239,7 +239,7 @@ def trade_picture(result: Result) -> Sheet | None:
         x, values = key.positions[key.ranks], np.abs([table[name][rows] for name in _MEASURES])
         for place, label in enumerate(_MEASURES.values()):
             if values[place].any():
-                axes.plot(x[rows], np.where(values[place] > 0, values[place], np.nan), **_key_style(key, place, label))
+                axes.plot(x[rows], np.where(values[place] > 0, values[place], np.nan), **key_style(key, place, label))
         axes.plot(x[0], table["rmse"][0], "*", color=BLACK, markersize=12, label="best")
         least = sizes([values[0]]).min(initial=np.inf) / 100
         use_best_scale(axes, np.where(values > 0, np.maximum(values, least), 0))
@@ -305,7 +305,7 @@ def _lines(key: Key, other: Key | None, rows: np.ndarray) -> list[Line]:
     if other:
         name = short(brief(other.name), 24) or other.name
         groups = {f"{name} {other.text(rank, 24)}": rows & (other.ranks == rank) for rank in other.spread(_MOST_LINES)}
-    return [(in_order(key, own), _key_style(key, place, label)) for place, (label, own) in enumerate(groups.items())]
+    return [(in_order(key, own), key_style(key, place, label)) for place, (label, own) in enumerate(groups.items())]
 
 
 def in_order(key: Key, rows: np.ndarray) -> Indices:
@@ -313,7 +313,7 @@ def in_order(key: Key, rows: np.ndarray) -> Indices:
     return found[np.argsort(key.ranks[found], kind="stable")]
 
 
-def _key_style(key: Key, place: int, label: str) -> Style:
+def key_style(key: Key, place: int, label: str) -> Style:
     """Values without an order are not joined by a line."""
     style = line_style(place, label=label) | ({} if key.is_ordered else {"linestyle": ""})
     return style | (marker_style(place) if len(key.values) <= _MOST_MARKED or not key.is_ordered else {})
