@@ -40,7 +40,7 @@ def test_a_report_is_one_file_in_which_names_stay_text(cli):
 def test_a_long_table_is_cut_and_an_objective_has_no_code(cli):
     cli("descent -", config="{objective: x^2, start: {x: 1}, optimizer: {name: gd, learning_rate: 0.01, steps: 600}}")
     page = Page(cli("report adhoc").stdout.strip())
-    assert page.tags.count("tr") == 501 + 2 and "the first 500 of the 600 rows" in "".join(page.texts)
+    assert page.tags.count("tr") == 501 + 2 + 2 and "the first 500 of the 600 rows" in "".join(page.texts)
     assert "holds no polynomial" in cli("export adhoc --to c", 2).stderr
 
 

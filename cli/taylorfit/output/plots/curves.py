@@ -80,10 +80,10 @@ class Slice:
         if self.shift != origin:
             self.name += f" - {short(constant_text(self.widest.center[axis]), 20)}".replace("- -", "+ ")
 
-    def offsets(self, low: float, high: float) -> Floats:
+    def offsets(self, low: float, high: float, least: int = 600) -> Floats:
         """Closer together toward the ends, as a polynomial's ripples are."""
         count = (
-            affordable(self.widest, max(600, 16 * self.widest.terms.degree))
+            affordable(self.widest, max(least, least * self.widest.terms.degree // 40))
             // min(len(self.widest.variables), MOST_SLICES)
             | 1
         )

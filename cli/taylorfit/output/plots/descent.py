@@ -35,7 +35,7 @@ _FAR_BELOW = 1e-8
 _ORDERS = {"first_order": "first order", "second_order": "through second order", "third_order": "through third order"}
 
 _GRID = 161
-_LEVELS = np.array([0.002, 0.01, 0.03, 0.07, 0.13, 0.22, 0.33, 0.46, 0.6, 0.75, 0.9])
+CONTOUR_SHARES = np.array([0.002, 0.01, 0.03, 0.07, 0.13, 0.22, 0.33, 0.46, 0.6, 0.75, 0.9])
 """The share of the picture that lies below each contour. Even shares suit a narrow valley as well as a bowl."""
 
 
@@ -106,8 +106,10 @@ def path_picture(scene: Scene) -> Sheet | None:
     sheet = scene.sheet("The path over the objective", len(shown))
     (axes,) = sheet.stack([4.3 if len(names) == 2 else 3.3])
     settled = [path for _, fit, path in shown if fit["status"] != "diverged"]
-    early = [_before_leaving(path) for _, _, path in shown]
-    limits = [_limits([path[axis] for path in settled], [path[axis] for path in early]) for axis in range(len(names))]
+    early = [before_leaving(path) for _, _, path in shown]
+    limits = [
+        path_limits([path[axis] for path in settled], [path[axis] for path in early]) for axis in range(len(names))
+    ]
     function = compile_floats([stabilised(objective)], names)
     grid = np.meshgrid(*(np.linspace(*side, _GRID) for side in limits))
     heights = np.broadcast_to(function(*grid)[0], grid[0].shape)
@@ -170,13 +172,13 @@ def _path(fit: dict[str, float | None], rows: Table, names: list[str]) -> Floats
     return path[:, thinned(path.shape[1])]
 
 
-def _before_leaving(path: Floats) -> Floats:
+def before_leaving(path: Floats) -> Floats:
     """The places near enough to the start to make room for, when the path goes on to diverge."""
     distances = np.abs(path - path[:, :1]).max(axis=0)
     return path[:, distances <= 2 * np.fmax(np.abs(path[:, 0]).max(), distances[1])]
 
 
-def _limits(settled: list[Floats], early: list[Floats]) -> Limits:
+def path_limits(settled: list[Floats], early: list[Floats]) -> Limits:
     low, high = framing(settled or early, early)
     return low - 0.15 * (high - low), high + 0.15 * (high - low)
 
@@ -189,7 +191,7 @@ def _near(values: Floats, limits: Limits) -> Floats:
 def _draw_contours(sheet: Sheet, axes: Axes, grid: tuple[Floats, ...], heights: Floats) -> None:
     axes.grid(False)
     values = known([heights])
-    levels = np.unique(np.quantile(values, _LEVELS)) if values.size else values
+    levels = np.unique(np.quantile(values, CONTOUR_SHARES)) if values.size else values
     if len(levels) > 1:
         shades = [str(shade) for shade in np.linspace(1, 0.8, len(levels) + 1)]
         axes.contourf(*grid, heights, levels, colors=shades, extend="both")

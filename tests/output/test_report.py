@@ -1,0 +1,111 @@
+"""The report's sliders, driven by keyboard in headless Chromium at a phone's width."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from selenium.webdriver import Chrome, ChromeOptions, ChromeService, Keys
+
+import taylorfit
+from taylorfit.output.report import render_report
+
+PHONE = {"width": 375, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+NOISY = {"target": "exp(x)", "noise": 0.1, "sampling": {"n": 12}}
+HOSTILE = "</script><!--<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver")
+    options = ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"]
+    flags += ["disable-component-update", "disable-sync"]
+    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with Chrome(options, ChromeService(driver)) as chrome:
+        chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE)
+        yield chrome
+
+
+@pytest.fixture
+def visit(browser, tmp_path, monkeypatch):
+    """Opens a result's report and gives its sliders. The plots are left out, being slow and tested elsewhere."""
+    monkeypatch.setattr("taylorfit.output.report.pictures", lambda scene, forms: [])
+
+    def opened(result, scripts=True):
+        (tmp_path / "report.html").write_bytes(render_report(result)[0])
+        browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": not scripts})
+        browser.get((tmp_path / "report.html").as_uri())
+        return browser.find_elements("css selector", "input")
+
+    yield opened
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def texts(browser, selector):
+    return [part.get_attribute("textContent") for part in browser.find_elements("css selector", selector)]
+
+
+def shown(browser, column=2):
+    return list(map(float, texts(browser, f"#explorer td:nth-child({column})")))
+
+
+def drawn(browser, kind):
+    return browser.find_element("css selector", f"path.{kind}").get_attribute("d")
+
+
+def test_a_moved_slider_shows_that_cells_stored_coefficients(browser, visit):
+    result = taylorfit.run(NOISY | {"repeats": 3, "sweep": {"degree": [1, 2, 3, 4], "ridge": [1, 0, 0.01]}})
+    degree, ridge = visit(result)
+    rows, curves = result.coefficients, []
+    degree.send_keys(Keys.HOME)
+    ridge.send_keys(Keys.END)
+    for slider, key, cell in (
+        (degree, Keys.RIGHT, (2, 1)),
+        (ridge, Keys.LEFT, (2, 0.01)),
+        (degree, Keys.END, (4, 0.01)),
+    ):
+        slider.send_keys(key)
+        own = rows[(rows["degree"] == cell[0]) & (rows["ridge"] == cell[1])]
+        assert shown(browser) == pytest.approx(own["fitted"], rel=1e-9)
+        assert (degree.get_attribute("aria-valuetext"), ridge.get_attribute("aria-valuetext")) == tuple(map(str, cell))
+        curves.append((drawn(browser, "fit"), drawn(browser, "taylor")))
+    assert [len(set(kind)) for kind in zip(*curves, strict=True)] == [3, 2]
+    headings = texts(browser, "th")
+    assert "gap: noise" in headings and "gap: solver" not in headings
+
+
+def test_without_scripts_the_page_shows_the_best_fit_and_no_dead_slider(browser, visit):
+    result = taylorfit.run(NOISY | {"sweep": {"degree": [0, 2, 10]}})
+    (slider,) = visit(result, scripts=False)
+    assert not slider.is_displayed() and drawn(browser, "fit")
+    assert shown(browser) == pytest.approx(result.coefficients["fitted"][1:4], rel=1e-9)
+
+
+def test_a_descent_has_a_slider_over_its_steps(browser, visit):
+    rules = [{"name": "gd", "label": HOSTILE, "learning_rate": 0.1, "steps": 5}, {"name": "gd", "learning_rate": 9}]
+    config = {"target": "exp(x)", "degree": 2, "sampling": {"distribution": "grid", "n": 5}, "optimizer": rules}
+    optimizer, step = visit(taylorfit.descent(config))
+    optimizer.send_keys(Keys.END, Keys.HOME)
+    step.send_keys(Keys.HOME)
+    x, theta = np.linspace(-1, 1, 5), np.zeros(3)
+    design = np.vander(x, 3, increasing=True)
+    for _ in range(6):
+        assert shown(browser) == pytest.approx(theta, rel=1e-9)
+        theta = theta - 0.1 * 2 / 5 * design.T @ (design @ theta - np.exp(x))
+        step.send_keys(Keys.RIGHT)
+    assert optimizer.get_attribute("aria-valuetext") == HOSTILE and not browser.find_elements("css selector", "img")
+
+
+@pytest.mark.parametrize("names", ["x", "xy", "xyz"])
+def test_so_has_one_on_an_objective(names, browser, visit):
+    config = {"objective": "+".join(f"{name}^2" for name in names), "start": dict.fromkeys(names, 8)}
+    (step,) = visit(taylorfit.descent(config | {"optimizer": {"name": "gd", "learning_rate": 0.25, "steps": 9}}))
+    step.send_keys(Keys.HOME, Keys.RIGHT, Keys.RIGHT)
+    assert shown(browser) == [2] * len(names)
