@@ -89,10 +89,12 @@ def claims(result: Result) -> Iterator[tuple[str, int, float | None, float]]:
         yield column, 0, result.fits[0][column], TOLERANCE
 
 
-def compare(result: Result, coarse: Columns, fine: Columns, tally: Counter) -> Iterator[str]:
+def compare(result: Result, coarse: Columns, fine: Columns, tally: Counter, is_hard: bool = False) -> Iterator[str]:
     """A line for each value that disagrees."""
     orders, terms = result.coefficients["order"], result.coefficients["term"]
     floor = 1e-30 * max(map(abs, fine.get("fitted", [0])))
+    if is_hard:  # Oscillation can cancel every coefficient, down to what the rules resolve of a target of size 1.
+        floor = max(floor, 1e-23)
     for column, at, value, tolerance in claims(result):
         if value is None or column not in coarse or column not in fine:
             tally["values empty" if value is None else "values beyond the oracle"] += 1
@@ -127,7 +129,7 @@ def check(config: dict, tally: Counter, is_hard: bool = False) -> list[str]:
     tally["configs compared"] += 1
     tally["configs with under 10 digits"] += bool((result.coefficients["digits"] < 10).any())
     with mp.workdps(50):
-        problems = list(compare(result, *answers, tally))
+        problems = list(compare(result, *answers, tally, is_hard))
     if is_hard:
         tally["configs with a proven limit"] += "limit" in answers[0]
         scanned = scanned_error(config, result.coefficients["fitted"].tolist())

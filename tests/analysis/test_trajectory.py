@@ -150,3 +150,11 @@ def test_a_run_that_overflows_keeps_its_finite_steps():
 def test_a_table_too_long_for_memory_is_refused():
     with pytest.raises(InputError, match="would not fit in memory"):
         trace("x^2", {"x": 1.0}, learning_rate=0.1, steps=10**13)
+
+
+def test_a_hessian_whose_terms_cancel():
+    """Newton's step on √(1 + x²) takes x to −x³, and its parabola's term is half its line's."""
+    _, table = trace("sqrt(1 + x^2)", {"x": 2.0}, "newton", learning_rate=1, steps=4)
+    assert_allclose(table["at_x"], [2, -8, 2**9, -(2**27)], rtol=1e-8)
+    assert_allclose(table["change"][-1], 2.0**81, rtol=1e-8)
+    assert_allclose(table["second_order"], -table["first_order"] / 2, rtol=1e-8)

@@ -64,11 +64,6 @@ def find_breakpoints(expr: Expression, name: str, scan: Floats) -> list[Breakpoi
     return found
 
 
-def has_guards(expr: Expression) -> bool:
-    """Whether it can be singular anywhere."""
-    return any(not steep for _, steep in _guards(expr))
-
-
 @lru_cache(maxsize=256)
 def _guards(expr: Expression) -> list[tuple[Expression, float]]:
     """Inner ones first, each with how steep it must be for its zeros to count."""

@@ -6,17 +6,18 @@ about the center 0.5, the float nearest to the end 1e-20 is 6e-17, where log(x) 
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from flint import arb, ctx
 
-from taylorfit.expression.breakpoints import find_breakpoints, has_guards
-from taylorfit.expression.precise import constant_ball
-from taylorfit.expression.target import GROWTH_BITS, Target, just_wider
+from taylorfit.expression.precise import constant_ball, run_balls
+from taylorfit.expression.target import GROWTH_BITS, Target
 from taylorfit.expression.tree import Expression, substitute
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls
 
+_STEEP = 1e-10
+"""An end matters if a few roundings of it move the value by this much."""
 _VISIBLE = 1e-14
 """A smaller change of value is no more than the rounding of the point does to the polynomial."""
 
@@ -53,13 +54,15 @@ class EndedTarget(Target, frozen=True, dict=True):
         return values
 
 
-@lru_cache(maxsize=256)
+def _is_steep(target: Target, x: float) -> bool:
+    with ctx.workprec(64):
+        (value,) = run_balls((target.expression,), {target.names[0]: arb(x, 8 * EPSILON * abs(x))})
+    return not value.is_finite() or value.rad() > _STEEP * (1 + abs(value).mid())
+
+
 def with_ends(target: Target, ends: tuple[tuple[float, Expression], ...]) -> Target:
     """The target on an interval, given the float and the exact offset of each finite end. Mostly it is unchanged."""
-    if len(target.names) != 1 or not has_guards(target.expression):
+    if len(target.names) != 1 or target.degree is not None:
         return target
-    (name,) = target.names
-    singular = tuple(
-        (x, end) for x, end in ends if find_breakpoints(target.expression, name, just_wider(np.array([x])))
-    )
+    singular = tuple((x, end) for x, end in ends if _is_steep(target, x))
     return EndedTarget(target.written, target.names, target.center, target.less, singular) if singular else target

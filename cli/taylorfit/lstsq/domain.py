@@ -7,7 +7,7 @@ so both the tails and the rough places are probed before any rule is laid down.
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from flint import arb, ctx
@@ -105,10 +105,11 @@ def survey(distribution: Distribution, functions: Sequence[Expression], degree: 
     domain.places |= {place: ball for place, ball in inner.items() if low < place < high}
     if distribution.end_powers:
         domain.rough.update(domain.places)
-    far = np.clip(middle + width * np.concatenate([-_far(width), _far(width)]), *distribution.support)
-    scan = just_wider(
-        np.concatenate([sorted(set(far[far < low])), np.linspace(low, high, 1025), sorted(set(far[far > high]))])
-    )
+    scan = np.linspace(low, high, 1025)
+    if (low, high) != distribution.support:
+        far = np.clip(middle + width * np.concatenate([-_far(width), _far(width)]), *distribution.support)
+        scan = np.concatenate([sorted(set(far[far < low])), scan, sorted(set(far[far > high]))])
+    scan = just_wider(scan)
     for function in functions:
         points, far_probes = find_breakpoints(function, function.names[0], scan), 0
         for point in sorted(points, key=lambda point: abs(point.position - middle)):
@@ -138,6 +139,7 @@ def require_bounded(factor: Expression, name: str, domain: Domain, others: Mappi
                 raise NoLimitError("it is unbounded in a factor that couples variables", name, place)
 
 
+@lru_cache(maxsize=16)
 def _far(width: float) -> Floats:
     """Where the tails are probed, in widths of the distribution from its bulk: to 1e9 widths, and to 1e9 at least."""
     further = np.geomspace(2.0**31, 2.0**31 / width, 12 if width < 0.25 else 0)
@@ -152,9 +154,9 @@ def _reach(domain: Domain, functions: Sequence[Expression], degree: int, side: i
     """How far out on one side the integrands matter."""
     distribution = domain.distribution
     (middle, width), end = distribution.bulk, distribution.support[side > 0]
-    distances = _far(width)[_far(width) * width < abs(end - middle)]
-    if not len(distances) or distances[-1] < 4:
+    if abs(end - middle) <= 4 * width:
         return end
+    distances = _far(width)[_far(width) * width < abs(end - middle)]
     with ctx.workprec(128):
         x = balls(distances) * (side * width) + middle
         envelope = _log_sizes(distribution.density(x) * np.ones(len(x), dtype=int)) + (2 * degree + 4) * np.log1p(

@@ -153,8 +153,6 @@ class Lines:
 
     def admit(self, rules: Mapping[str, Quadrature]) -> bool:
         """Whether these rules differ from the last ones admitted by enough to reveal their own error."""
-        if not self._lines:
-            return True
         means, _ = self._means({name: tuple(map(midpoints, rules[name])) for name in self._dense})
         if self._last is not None:
             error, change = (np.abs(means - other).mean(axis=1) for other in (self._truth, self._last))

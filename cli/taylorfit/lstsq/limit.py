@@ -206,13 +206,13 @@ class Ladder:
         return self._doubt and (level.scale(terms) + level.size(terms)) * (4 * self._doubt * (terms.degree + 1))
 
     def levels(self) -> Iterator[Level]:
-        lines = Lines(self._coupled, dict(zip(self._names, self._domains, strict=True)))
+        lines = Lines(self._coupled, dict(zip(self._names, self._domains, strict=True))) if self._coupled else None
         for fineness in itertools.count():
             with ctx.workprec(self._bits):
                 integrals = self._integrals(fineness)
             if integrals is None:
                 return
-            if not lines.admit(dict(zip(self._names, integrals.rules, strict=True))):
+            if lines and not lines.admit(dict(zip(self._names, integrals.rules, strict=True))):
                 continue
             while True:
                 with ctx.workprec(self._bits):
