@@ -82,3 +82,13 @@ def test_the_accuracy_check_finds_a_wrong_digit_and_a_false_zero():
     result.coefficients["gap_noise"][2] = 0
     places = [line.partition(":")[0] for line in accuracy.compare(result, *answers, Counter())]
     assert places == ["limit of x", "gap_noise of x^2"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_hard_limits_agree_with_the_proven_oracle(seed):
+    config = accuracy.hard_config(seed)
+    result, answers = taylorfit.run(config), accuracy.proven_answers(config)
+    with accuracy.mp.workdps(50):
+        assert list(accuracy.compare(result, *answers, Counter(), is_hard=True)) == []
+        result.coefficients["limit"][1] += 1e-9 * abs(result.coefficients["limit"]).max()
+        assert len(list(accuracy.compare(result, *answers, Counter(), is_hard=True))) == 1
