@@ -59,6 +59,7 @@ class Chain(Struct, frozen=True, kw_only=True):
 
     measure: Measure
     model: Model
+    loss: Loss
     datasets: Datasets
     taylor: Fit
     limit: LeastSquares | None
@@ -89,8 +90,17 @@ class Chain(Struct, frozen=True, kw_only=True):
         return model.with_fixed(free, _steps([taylor, *[held] * 5], len(self.statuses)))
 
     def std_error(self) -> Floats:
-        """(runs or 1, free terms): of least squares with the ridge term, from the labels' noise."""
-        return np.where(self.labels.noise == 0, 0, self.penalised.deviation * self.labels.noise)
+        """(runs or 1, free terms): of the fit reported, from the labels' noise.
+
+        That is known where the fit is the one of least squares with the ridge term, and NaN for any other.
+        """
+        solution = self.solution
+        is_other = np.isin(self.statuses, ("stopped", "diverged", "failed")) | solution.own_objective
+        is_other |= self.loss.name != "squared" or np.array(solution.other_minimum or False)
+        deviation = self.penalised.deviation
+        if is_other.any():
+            deviation = np.where(is_other[:, None], np.nan, deviation)
+        return np.where(self.labels.noise == 0, 0, deviation * self.labels.noise)
 
     def zero_scale(self) -> Floats:
         """What the residual could move each free coefficient by. A zero's digits are counted against it."""
@@ -105,13 +115,21 @@ class Chain(Struct, frozen=True, kw_only=True):
 
 
 def explain(
-    measure: Measure, datasets: Datasets, questions: Sequence[Question], repeats: int = 1, run: Runner = run_engine
+    measure: Measure,
+    datasets: Datasets,
+    questions: Sequence[Question],
+    repeats: int = 1,
+    run: Runner = run_engine,
+    finds_limit: bool = True,
 ) -> Iterator[list[Chain]]:
-    """For each question, a chain for each of its optimizers. All share the series, the limit and the passes."""
+    """For each question, a chain for each of its optimizers. All share the series, the limit and the passes.
+
+    Where only the whole gap is wanted, `finds_limit` spares a sample the integrals, and S stands in for L.
+    """
     plain = {question.model: replace(question.model, ridge=0.0) for question in questions}
     asked = {model: replace(model, least_norm=None) if model.ridge else model for model in plain}
     limits: dict[Terms, LeastSquares] = {}
-    if isinstance(measure.population, Population):
+    if isinstance(measure.population, Population) and (finds_limit or measure.n is None):
         limits = {model.terms: limit for model, limit in solve(list(plain), measure.population).items()}
     taylors = {model.terms: _taylor(measure, model.terms, limits.get(model.terms)) for model in plain}
     references = {terms: list(taylor.parts) for terms, taylor in taylors.items()}
@@ -133,6 +151,7 @@ def explain(
             Chain,
             measure=measure,
             model=model,
+            loss=question.loss,
             datasets=datasets.take(rows),
             taylor=taylors[model.terms],
             limit=limits.get(model.terms, labels.noiseless),

@@ -45,7 +45,7 @@ def evaluate_task(task: Task, request: Request) -> Tally:
     return tally.joined()
 
 
-def chains_of(batch: Batch, run: Runner = run_engine) -> Iterator[tuple[Group, list[Chain]]]:
+def chains_of(batch: Batch, run: Runner = run_engine, finds_limit: bool = True) -> Iterator[tuple[Group, list[Chain]]]:
     """Each group's chains, one for each optimizer. A chain's runs go cell by cell, and within that repeat by repeat."""
     if batch.cell.accuracy:
         from taylorfit.study.accuracy import at_lowest_degrees
@@ -72,7 +72,8 @@ def chains_of(batch: Batch, run: Runner = run_engine) -> Iterator[tuple[Group, l
             optimizers.append((optimizer, None if rates[0] is None else np.repeat(np.array(rates, float), repeats)))
         questions.append(Question(model, group.cells[0].loss, rows, optimizers, batch.cell.precision))
     try:
-        yield from zip(batch.groups, explain(measure, datasets, questions, batch.cell.repeats or 1, run), strict=True)
+        chains = explain(measure, datasets, questions, batch.cell.repeats or 1, run, finds_limit)
+        yield from zip(batch.groups, chains, strict=True)
     except DependentTermsError:
         raise dependent_terms(max((model.terms for model in models), key=lambda terms: terms.count)) from None
 

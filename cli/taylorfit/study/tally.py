@@ -174,6 +174,8 @@ def _table(
             values = columns.pop(column)[order]
         else:
             values = np.broadcast_to(_blank(1, object if column in _TEXT else float), len(order))
-        # A swept degree is also the degree as fitted, and stands once.
+        # A swept degree is also the degree as fitted, and stands once. `auto` stays, as it names the fit.
+        if column == "degree" and "auto" in list(table.get(column, ())):
+            table["chosen_degree"] = np.array(Table({column: values}).values(column), dtype=object)
         table.setdefault(column, values)
     return Table(table)
