@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from taylorfit.polynomial.batch import MOST_DIGITS
 from taylorfit.study.result import WHOLE_COLUMNS, Table
 
 FULL_DIGITS = 10
 BRIEF_DIGITS = 3
 UNKNOWN = "?"
 """Stands for a value of which no digit is right."""
+
+NEEDED_DIGITS = "needed_digits"
+"""The column in which `for_reading` says how many digits of a polynomial's coefficient must be printed."""
 
 _VALUE_COLUMNS = ("fitted", "taylor", "limit", "derivative")
 
@@ -24,6 +28,8 @@ def number(value: float, digits: int = BRIEF_DIGITS, exact: bool = True) -> str:
     if digits < 1:
         return UNKNOWN
     text = f"{value:.{digits}g}"
+    if digits > MOST_DIGITS and float(short := f"{value:.{MOST_DIGITS}g}") == value:
+        text = short  # 0.1, and not 0.10000000000000001
     if not (exact and float(text) == value):
         text = f"{value:#.{digits}g}"
     mantissa, _, exponent = text.partition("e")
@@ -57,16 +63,19 @@ def described(row: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def numbers(table: Table, name: str, most: int = BRIEF_DIGITS) -> list[str]:
-    """A column with at most `most` digits, and fewer where the table says that fewer are right."""
+    """A column with `most` digits: more where the polynomial needs more, and fewer where fewer are right."""
     values = table[name].astype(float)
     if name in WHOLE_COLUMNS:
         return ["" if math.isnan(value) else f"{value:,.0f}" for value in values.tolist()]
     counter = "gap_digits" if "gap" in name.split("_") else ""
     if name in _VALUE_COLUMNS:
         counter = "digits"
-    right = table.columns.get(counter, np.full(len(table), most))
-    digits = np.fmin(right, most).astype(int)
-    return list(map(number, values.tolist(), digits.tolist(), _is_exact(table, name, right < most).tolist()))
+    wanted = np.maximum(most, table.columns.get(NEEDED_DIGITS, 0) if name in ("fitted", "chebyshev") else 0)
+    right = table.columns.get(counter, np.full(len(table), np.inf))
+    # The count stops short of the 17 digits that spell a float64.
+    right = np.where(right >= MOST_DIGITS, np.inf, right)
+    digits = np.fmin(right, wanted).astype(int)
+    return list(map(number, values.tolist(), digits.tolist(), _is_exact(table, name, right < wanted).tolist()))
 
 
 def has_values(table: Table, name: str) -> bool:

@@ -11,13 +11,24 @@ import click
 
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import status_summary
-from taylorfit.output.numbers import BRIEF_DIGITS, are_numbers, described, has_values, number, numbers, settings
+from taylorfit.output.numbers import (
+    BRIEF_DIGITS,
+    FULL_DIGITS,
+    NEEDED_DIGITS,
+    are_numbers,
+    described,
+    has_values,
+    number,
+    numbers,
+    settings,
+)
 from taylorfit.output.text import printable, sentence
-from taylorfit.study.result import Table
+from taylorfit.study.result import Result, Table
 
 _GUTTER = "  "
 _WIDEST_PARAGRAPH = 100
 _NARROWEST_TEXT = 12
+_MOST_CHEBYSHEV_ROWS, _MOST_CHEBYSHEV_FITS = 320, 6
 
 TITLES = {
     "taylor": "Taylor",
@@ -128,6 +139,19 @@ def number_columns(table: Table, *names: str, digits: int = BRIEF_DIGITS) -> lis
 
 def key_columns(table: Table, keys: list[str]) -> list[ScreenColumn]:
     return [ScreenColumn(key, settings(table, key), numeric=are_numbers(table[key].tolist())) for key in keys]
+
+
+def show_rounding(screen: Screen, result: Result) -> None:
+    """Where powers cannot carry a fit of a result made `for_reading`: why, and its Chebyshev coefficients."""
+    screen.say(result.facts.get("rounding", ""))
+    if (table := result.tables.get("chebyshev")) is None:
+        return
+    if len(table) > _MOST_CHEBYSHEV_ROWS or len(result.fits) > _MOST_CHEBYSHEV_FITS:
+        screen.say("--format markdown lists those coefficients.")
+        return
+    keys = [name for name in table.columns if name not in ("chebyshev", "range", NEEDED_DIGITS)]
+    ranges = ScreenColumn("range", settings(table, "range"), numeric=False)
+    screen.table(key_columns(table, keys), [*number_columns(table, "chebyshev", digits=FULL_DIGITS), ranges])
 
 
 def status_line(label: str, fit: dict[str, Any]) -> str:
