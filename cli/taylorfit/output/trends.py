@@ -1,12 +1,16 @@
-"""What a sweep shows: how each coefficient's distance from Taylor's changes along each numeric key."""
+"""What a sweep shows: how each coefficient's distance from Taylor's changes along each numeric key.
+
+A rise or a fall is claimed only where it stands above the scatter that other draws would show.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from taylorfit.output.cells import codes, owners, term_places, varied_keys
 from taylorfit.output.numbers import are_numbers, described, has_values, number, numbers, setting
-from taylorfit.polynomial.balls import EPSILON, Floats
+from taylorfit.polynomial.balls import EPSILON, Floats, norm
 from taylorfit.polynomial.terms import Indices
 from taylorfit.study.result import Result, Table
 
@@ -16,9 +20,34 @@ _GOOD_FIT = 0.95
 """The R² that a law needs, on a log scale, to be quoted."""
 _STEEPEST_POWER = 6
 """In the degree, a steeper power law is a geometric one in disguise."""
+_SIGMAS = 3
+"""How many standard deviations a draw may lie from its mean."""
+_RATE_SLACK = 0.2
+"""A rate is quoted if scatter can account for no more than this share of the change, on a log scale."""
 _MOST_AXES = 3
 _MOST_LINES = 3
 _MOST_TERMS = 6
+
+
+class Draws(NamedTuple):
+    has_random_points: bool = False
+    repeats: int = 1
+
+
+class Sizes(NamedTuple):
+    """Distances along an axis as they came out, and bounds on the RMS distance over all draws."""
+
+    seen: Floats
+    low: Floats
+    high: Floats
+
+    def exceeds(self, larger: int, smaller: int) -> bool:
+        """Whether the one is clearly above the other."""
+        return self.low[larger] > self.high[smaller] and self.seen[larger] > _CLEAR_CHANGE * self.seen[smaller]
+
+    def is_level(self, part: slice) -> bool:
+        seen = self.seen[part]
+        return seen.max() <= 1.05 * seen.min() and self.high[part].max() <= 2 * self.low[part].min()
 
 
 def sweep_trends(result: Result) -> Iterator[tuple[str, dict[str, str]]]:
@@ -26,12 +55,15 @@ def sweep_trends(result: Result) -> Iterator[tuple[str, dict[str, str]]]:
     keys, fits = varied_keys(result), result.fits
     owner, place = owners(result), term_places(result)
     axes = [(key, values) for key in keys if (values := _numeric(fits, key)) is not None][:_MOST_AXES]
+    has_fixed_points = result.config.get("sampling", {}).get("distribution") in ("grid", "chebyshev")
+    repeats = result.config.get("repeats")
+    draws = Draws(not has_fixed_points, repeats if isinstance(repeats, int) else 1)
     for key, values in axes:
         others = [other for other in keys if other != key]
         for line in _lines(fits, others, _MOST_LINES if len(axes) == 1 else 1):
             if not (values[line[1:]] < values[line[:-1]]).all():
                 line = line[np.argsort(values[line], kind="stable")]
-            phrases = dict(_phrases(result.coefficients, key, values, line, owner, place))
+            phrases = dict(_phrases(result.coefficients, key, values, line, owner, place, draws))
             if phrases:
                 yield _heading(key, values[line], described(fits[int(line[0])], others)), phrases
 
@@ -48,76 +80,130 @@ def distances(rows: Table) -> Floats:
     return np.where((rows["gap_solver"] != 0) & (size <= 16 * EPSILON * abs(rows["taylor"])), 0, size)
 
 
-def trend(key: str, places: Floats, rows: Table) -> str | None:
+def trend(key: str, places: Floats, rows: Table, draws: Draws) -> str | None:
     """A phrase for one term's `rows`, which stand at `places` on the key's axis, in that order."""
     known = np.isfinite(distances(rows))
     places, rows = places[known], rows[known]
     if len(rows) < 3:
         return None
-    size, truncation = distances(rows), rows["gap_truncation"]
-    if not size.any():
+    seen, truncation = distances(rows), rows["gap_truncation"]
+    if not seen.any():
         return "equals Taylor's throughout"
-    if not size[-1]:
-        return f"equals Taylor's from {key} {setting(float(places[np.flatnonzero(size)[-1] + 1]))} on"
+    if not seen[-1]:
+        return f"equals Taylor's from {key} {setting(float(places[np.flatnonzero(seen)[-1] + 1]))} on"
+    sizes = _bounded(seen, key, places, rows, draws)
     word = "RMSE" if has_values(rows, "rmse") else "gap"
+    if key == "ridge":
+        return _on_ridge_path(places, rows, sizes, word)
+    error = rows.columns.get("std_error", np.zeros(len(rows)))
+    if not has_values(rows, "std") and (seen <= _SIGMAS * error).all():
+        ends = " to ".join(dict.fromkeys(number(each, 2) for each in (error[0], error[-1])))
+        rate = _rate(key, places, Sizes(error, error, error))
+        return f"is within {_SIGMAS} standard errors of Taylor's throughout: std error {ends}{rate}"
     if truncation[-1] and np.allclose(truncation, truncation[-1], rtol=1e-6, atol=0):
-        return _toward_limit(key, places, rows) or _course(key, places, size, word, "shrinks")
-    return _course(key, places, size, word, "approaches Taylor's")
+        return _toward_limit(key, places, rows, draws) or _course(key, places, sizes, word, "shrinks")
+    return _course(key, places, sizes, word, "approaches Taylor's")
 
 
-def _toward_limit(key: str, places: Floats, rows: Table) -> str | None:
+def _bounded(seen: Floats, key: str, places: Floats, rows: Table, draws: Draws) -> Sizes:
+    """An RMS over R repeats of spread s is uncertain by at most s/√R. A single draw lies some s from its bias b,
+    and stands for an RMS distance of √(b² + s²).
+    """
+    if has_values(rows, "std"):
+        margin = _SIGMAS * np.nan_to_num(rows["std"]) / np.sqrt(draws.repeats)
+        return Sizes(seen, np.maximum(seen - margin, 0), seen + margin)
+    noise = rows.columns.get("std_error", np.zeros(len(rows)))
+    if np.isnan(noise).any():
+        noise = _spread_of(rows["gap_noise"], key, places)
+    spread = np.hypot(noise, _spread_of(rows["gap_sampling"], key, places) if draws.has_random_points else 0)
+    least, most = np.maximum(seen - _SIGMAS * spread, 0), seen + _SIGMAS * spread
+    return Sizes(seen, np.hypot(least, spread), np.hypot(most, spread))
+
+
+def _spread_of(step: Floats, key: str, places: Floats) -> Floats:
+    """A random step's spread from one draw at each place. Along n they are pooled, as it falls by 1/√n."""
+    step = np.abs(np.nan_to_num(step))
+    if key == "n":
+        finite = np.isfinite(places)
+        return norm(step[finite] * np.sqrt(places[finite] / finite.sum())) / np.sqrt(places)
+    # A step that never changes is of one sample, which all the fits share.
+    return step * (np.ptp(step) > 1e-6 * step.max())
+
+
+def _on_ridge_path(places: Floats, rows: Table, sizes: Sizes, word: str) -> str:
+    """A ridge pulls toward zero, and may pass Taylor's value or the limit on the way."""
+    fitted, strongest = abs(rows["fitted"]), int(places.argmax())
+    ends = " to ".join(numbers(rows[np.array([0, -1])], "fitted"))
+    verb = "shrinks toward" if strongest else "moves away from"
+    course = (
+        f"{verb} zero: {ends}" if fitted[strongest] * _CLEAR_CHANGE < fitted[places.argmin()] else f"goes from {ends}"
+    )
+    return f"{course}, and {_nearest('ridge', places, sizes, word)}" if _has_valley(sizes) else course
+
+
+def _toward_limit(key: str, places: Floats, rows: Table, draws: Draws) -> str | None:
     """Where the key leaves the limit alone, as n does, a settling fit settles there and not at Taylor's value."""
     truncation = rows["gap_truncation"][-1]
-    away = np.hypot(rows["gap"] - truncation, np.nan_to_num(rows.columns.get("std", 0.0)))
+    offsets = rows["gap"] - truncation
+    away = _bounded(np.hypot(offsets, np.nan_to_num(rows.columns.get("std", 0.0))), key, places, rows, draws)
     limit = f"the limit, {numbers(rows[-1:], 'limit', 4)[0]} ({number(abs(truncation))} from Taylor's)"
-    if away.max() <= 0.01 * abs(truncation):
+    if away.seen.max() <= 0.01 * abs(truncation):
         return f"stays at {limit}"
-    offset, move = abs(rows["gap"][-1] - truncation), abs(rows["gap"][-1] - rows["gap"][-2])
-    if offset > max(20 * move, 0.01 * abs(truncation), away[-1] / 2):
+    offset, move = abs(offsets[-1]), abs(offsets[-1] - offsets[-2])
+    if offset > max(20 * move, 0.01 * abs(truncation), away.high[-1] / 2):
         return f"levels off at {numbers(rows[-1:], 'fitted', 4)[0]}, which is {number(offset, 2)} from the limit"
-    if away[-1] * _CLEAR_CHANGE >= away[: len(away) // 2].max():
+    if not any(away.exceeds(early, -1) for early in range(len(rows) // 2)):
         return None
-    if away[-1] <= abs(truncation) / 2:
+    if away.seen[-1] <= abs(truncation) / 2:
         return f"levels off at {limit}"
     return None if _has_valley(away) else f"approaches {limit}{_rate(key, places, away)}"
 
 
-def _course(key: str, places: Floats, size: Floats, word: str, falling: str) -> str:
-    first, last = size[0], size[-1]
-    span = f"{word} {number(first, 2)} to {number(last, 2)}"
-    if size.max() <= 1.05 * size.min():
-        return f"stays at a distance of about {number(last, 2)}"
-    if _has_valley(size):
-        best = size.argmin()
+def _course(key: str, places: Floats, sizes: Sizes, word: str, falling: str) -> str:
+    seen = sizes.seen
+    span = f"{word} {number(seen[0], 2)} to {number(seen[-1], 2)}"
+    if sizes.is_level(slice(None)):
+        return f"stays at a distance of about {number(seen[-1], 2)}"
+    if _has_valley(sizes):
+        return f"{_nearest(key, places, sizes, word)}, then grows"
+    levels_off = sizes.is_level(slice(-max(3, len(seen) // 3), None)) and seen.max() > 2 * seen.min()
+    if sizes.exceeds(0, -1):
         return (
-            f"is nearest Taylor's at {key} {setting(float(places[best]))} ({word} {number(size[best], 2)}), then grows"
+            f"levels off short of Taylor's: {span}" if levels_off else f"{falling}: {span}{_rate(key, places, sizes)}"
         )
-    tail = size[-max(3, len(size) // 3) :]
-    if tail.max() <= 1.05 * tail.min() and size.max() > 2 * size.min():
-        return f"levels off short of Taylor's: {span}" if last < first else f"grows, then levels off: {span}"
-    if last * _CLEAR_CHANGE < first:
-        return f"{falling}: {span}{_rate(key, places, size)}"
-    if first * _CLEAR_CHANGE < last:
-        return f"grows away from Taylor's: {span}{_rate(key, places, size)}"
-    return f"has no clear trend: {word} between {number(size.min(), 2)} and {number(size.max(), 2)}"
+    if sizes.exceeds(-1, 0) and levels_off:
+        return f"grows, then levels off: {span}"
+    if sizes.exceeds(-1, 0):
+        return f"grows away from Taylor's: {span}{_rate(key, places, sizes)}"
+    trendless = "no trend above the scatter" if (sizes.high > sizes.low).any() else "no clear trend"
+    return f"has {trendless}: {word} between {number(seen.min(), 2)} and {number(seen.max(), 2)}"
 
 
-def _has_valley(size: Floats) -> bool:
+def _nearest(key: str, places: Floats, sizes: Sizes, word: str) -> str:
+    best = sizes.high.argmin()
+    where = "at" if best == sizes.seen.argmin() else "around"
+    return f"is nearest Taylor's {where} {key} {setting(float(places[best]))} ({word} {number(sizes.seen[best], 2)})"
+
+
+def _has_valley(sizes: Sizes) -> bool:
     """A fall and then a real rise. One lucky sample on the way down does not count."""
-    best = int(size.argmin())
-    low, after = size[best], size[best:]
-    if min(size[0], size[-1]) <= _CLEAR_CHANGE * low:
+    best, seen = int(sizes.high.argmin()), sizes.seen
+    if not (sizes.exceeds(0, best) and sizes.exceeds(-1, best)):
         return False
+    after = seen[best:]
     steady = len(after) > 2 and (after[1:] * _CLEAR_CHANGE >= after[:-1]).all()
-    return bool(steady or size[-1] >= np.sqrt(low) * np.sqrt(size[0]))
+    return bool(steady or seen[-1] >= np.sqrt(seen[best]) * np.sqrt(seen[0]))
 
 
-def _rate(key: str, places: Floats, size: Floats) -> str:
+def _rate(key: str, places: Floats, sizes: Sizes) -> str:
     """The power law or geometric rate that the sizes follow, over the whole axis or else its last half."""
-    usable = np.isfinite(places) & (size > 0)
-    places, logs = places[usable], np.log(size[usable])
+    usable = np.isfinite(places) & (sizes.seen > 0) & (sizes.low > 0)
+    places, logs = places[usable], np.log(sizes.seen[usable])
+    slack = np.log(sizes.high[usable] / sizes.low[usable]) / 2
     for start in (0, len(logs) // 2):
         along, values = places[start:], logs[start:]
+        if len(values) < 3 or slack[start:].max() > _RATE_SLACK * np.ptp(values):
+            continue
         power, power_fit = _slope(np.log(along), values) if (along > 0).all() else (0.0, 0.0)
         slope, slope_fit = _slope(along, values)
         if key == "degree" and slope_fit >= _GOOD_FIT and (slope_fit >= power_fit or abs(power) > _STEEPEST_POWER):
@@ -129,7 +215,7 @@ def _rate(key: str, places: Floats, size: Floats) -> str:
 
 def _slope(along: Floats, values: Floats) -> tuple[float, float]:
     """The least-squares slope and its R²."""
-    if len(along) < 3 or not np.ptp(along) or not np.ptp(values):
+    if not np.ptp(along) or not np.ptp(values):
         return 0.0, 0.0
     scaled, rise = (along - along.mean()) / np.ptp(along), values - values.mean()
     slope = scaled @ rise / (scaled @ scaled)
@@ -154,7 +240,7 @@ def _lines(fits: Table, others: list[str], most: int) -> list[Indices]:
 
 
 def _phrases(
-    coefficients: Table, key: str, values: Floats, line: Indices, owner: Indices, place: Indices
+    coefficients: Table, key: str, values: Floats, line: Indices, owner: Indices, place: Indices, draws: Draws
 ) -> Iterator[tuple[str, str]]:
     position = np.full(len(values), -1)
     position[line] = np.arange(len(line))
@@ -162,7 +248,7 @@ def _phrases(
     for term in np.flatnonzero(np.bincount(place[on_line]))[:_MOST_TERMS]:
         rows = np.flatnonzero(on_line & (place == term))
         rows = rows[np.argsort(position[owner[rows]])]
-        if phrase := trend(key.rpartition(".")[2], values[owner[rows]], table := coefficients[rows]):
+        if phrase := trend(key.rpartition(".")[2], values[owner[rows]], table := coefficients[rows], draws):
             yield term_name(table), phrase
 
 
