@@ -86,3 +86,23 @@ def test_a_huge_number_of_repeats_is_not_all_drawn():
     result = advise(load_experiment(config), 1)
     assert "average 200 draws" in result.notes[0]
     assert result.tables["candidates"][0]["bias"] == pytest.approx(3 / np.e - 1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("target", "term", "tolerance"), [("exp(x)", 2, 0.01), ("log(2+x)", 1, 0.003)])
+def test_the_promise_holds_although_few_random_points_have_a_heavy_tail(target, term, tolerance):
+    follow = taylorfit.advise({"target": target, "noise": 0.001}, term, tolerance=tolerance).facts["follow"]
+    sampling, rng = follow["sampling"], np.random.default_rng(1)
+    x = rng.uniform(sampling["low"], sampling["high"], (40_000, sampling["n"]))
+    y, taylor = (np.exp(x), 0.5) if term == 2 else (np.log(2 + x), 0.5)
+    rows = np.linalg.pinv(x[..., None] ** np.arange(follow["degree"] + 1))[:, term]
+    squares = ((rows * y).sum(axis=1) - taylor) ** 2 + 0.001**2 * (rows**2).sum(axis=1)
+    assert 0.5 * tolerance < np.sqrt(squares.mean()) < 1.05 * tolerance
+
+
+@pytest.mark.parametrize("tolerance", [0.03, 0.05, 0.08, 0.15])
+def test_no_candidate_on_a_grid_does_with_fewer_points(tolerance):
+    degrees, highs = [1, 2, 3, 4], [0.25, 0.5, 1, 2]
+    config = GRID | {"sweep": {"degree": degrees, "sampling.high": highs}}
+    n = taylorfit.advise(config, 1, tolerance=tolerance).facts["smallest_n"]
+    errors = [(m, np.hypot(*slope_errors(d, high, m))) for d in degrees for high in highs for m in range(d + 1, n + 1)]
+    assert min(m for m, error in errors if error <= tolerance) == n

@@ -113,6 +113,8 @@ def _scaled(pivot: float, end: float, factor: float, step: float | None) -> floa
 _LEAST_DESIGNS, _USUAL_DESIGNS = 4, 400
 _DESIGN_POINTS, _REPEATED_DESIGN_POINTS = 200_000, 2_000_000
 """In all the draws of random points, which are held at once: without `repeats`, and with it."""
+_CAREFUL_DESIGNS, _CAREFUL_POINTS, _LEAST_CAREFUL = 4000, 1_000_000, 12
+"""For a figure that is promised: how many draws, how many points in all, and how many draws at the least."""
 
 
 class Scatter(NamedTuple):
@@ -120,6 +122,8 @@ class Scatter(NamedTuple):
     std: float
     floor: float
     """The bias with infinite data: L − T."""
+    doubt: float = 0.0
+    """Two standard errors of `rmse`, where it is an average over draws."""
 
     @property
     def rmse(self) -> float:
@@ -132,6 +136,26 @@ def design_count(cell: Cell) -> int | None:
         return None
     wanted, points = (cell.repeats, _REPEATED_DESIGN_POINTS) if cell.repeats else (_USUAL_DESIGNS, _DESIGN_POINTS)
     return min(max(points // point_count(cell), _LEAST_DESIGNS), wanted)
+
+
+def careful(cell: Cell) -> Cell:
+    """The cell with more draws. Rare bad draws of few points make up much of the mean square, and a few miss them."""
+    if plan_of(cell).is_fixed or not is_linear(cell):
+        return cell
+    count = min(max(_CAREFUL_POINTS // point_count(cell), _LEAST_CAREFUL), _CAREFUL_DESIGNS)
+    return replace(cell, repeats=max(count, cell.repeats or 0))
+
+
+def least_points(cell: Cell) -> int:
+    """The n below which no average over draws can be trusted.
+
+    All n random points fall within a width ε with a chance of about εⁿ⁻¹, and a fit of degree d then has a variance of
+    ε⁻²ᵈ. So its mean is infinite up to n = 2d + 1, and its average over draws has no standard error up to n = 4d + 1.
+    """
+    assert cell.terms is not None
+    plan = plan_of(cell)
+    is_tame = plan.distributions[0].is_fixed or plan.distributions[0].is_sequence or cell.ridge or not cell.noise
+    return cell.terms.count - len(cell.fixed) if is_tame or not cell.terms.degree else 4 * cell.terms.degree + 2
 
 
 def is_linear(cell: Cell) -> bool:
@@ -180,7 +204,12 @@ def _of_chain(chain: Chain, noise: float, order: int) -> Scatter:
     gaps, spreads = values["gap"], chain.model.with_fixed(chain.penalised.deviation)[:, place]
     from_points = float(norm(gaps - gaps.mean())) / math.sqrt(len(gaps) - 1) if len(gaps) > 1 else 0.0
     std = math.hypot(from_points, noise * float(norm(spreads)) / math.sqrt(len(spreads)))
-    return Scatter(float(gaps.mean()), std, float(values["gap_truncation"][0]))
+    scatter = Scatter(float(gaps.mean()), std, float(values["gap_truncation"][0]))
+    if len(gaps) == 1 or not scatter.rmse:
+        return scatter
+    # A root has half the relative error of its square, so this is two standard errors of it.
+    squares = (np.hypot(gaps, noise * spreads) / scatter.rmse) ** 2
+    return scatter._replace(doubt=scatter.rmse * float(squares.std(ddof=1)) / math.sqrt(len(gaps)))
 
 
 def _simulated(cell: Cell, order: int) -> Scatter | InputError:
@@ -191,7 +220,8 @@ def _simulated(cell: Cell, order: int) -> Scatter | InputError:
     except InputError as error:
         return error
     row = table["order"].tolist().index(order)
-    return Scatter(*(float(table[name][row]) for name in ("gap", "std", "gap_truncation")))
+    bias, std, floor = (float(table[name][row]) for name in ("gap", "std", "gap_truncation"))
+    return Scatter(bias, std, floor, doubt=2 * std / math.sqrt(own.repeats or 1))
 
 
 # `advise`: which degree and window estimate one Taylor coefficient best, and how many points that takes.
@@ -203,6 +233,9 @@ _MOST_TRIED_POINTS = 300_000
 
 _TRIAL_POINTS = 1000
 """`n: inf` has no spread to forecast from, so a sample of this size is tried in its place."""
+_FEW_POINTS = 4
+_MOST_CHECKED = 4
+_UNSTEADY = "rare draws of so few random points have errors without bound"
 
 
 class Ranked(NamedTuple):
@@ -222,6 +255,8 @@ def advise(
         sentences = [
             f"For the coefficient of {name}, use {_spelled(best.candidate.settings)}: {_summary(best.scatter)}."
         ]
+        if not _has_enough_points(best.candidate.cell):
+            sentences.append(f"The true RMSE may be far larger, as {_UNSTEADY}.")
         settings = best.candidate.settings
         facts: dict[str, Any] = describe(_without_repeats(experiment)) | {"term": name, "axes": list(settings)}
         if tolerance is not None:
@@ -259,6 +294,11 @@ def _rank(every: list[Candidate], term: int, progress: Progress) -> tuple[list[R
     able = [each for each in every if each.cell.terms and term in each.cell.terms.orders]
     if not able:
         raise InputError(f"--term: no candidate fit has the power {term}; raise the degree or n")
+    notes = [f"{len(every) - len(able)} cells have no power {term} and are left out."] * (len(able) < len(every))
+    steady = [each for each in able if _has_enough_points(each.cell)]
+    if steady and len(steady) < len(able):
+        notes.append(f"{len(able) - len(steady)} candidates are left out, as {_UNSTEADY}.")
+    able = steady or able
     found = scatters([each.cell for each in able], term, progress)
     ranked = [Ranked(each, scatter) for each, scatter in zip(able, found, strict=True) if isinstance(scatter, Scatter)]
     ranked = sorted((each for each in ranked if math.isfinite(each.scatter.rmse)), key=lambda each: each.scatter.rmse)
@@ -267,25 +307,41 @@ def _rank(every: list[Candidate], term: int, progress: Progress) -> tuple[list[R
         raise (
             errors[0] if errors else InputError("no candidate fit converges; check the optimizer with `taylorfit run`")
         )
-    notes = []
-    if len(able) < len(every):
-        notes.append(f"{len(every) - len(able)} cells have no power {term} and are left out.")
     if len(ranked) < len(able):
         notes.append(f"{len(able) - len(ranked)} candidates cannot be fitted{f' ({errors[0]})' if errors else ''}.")
+    ranked = _with_sure_leader(ranked, term)
     cell = ranked[0].candidate.cell
     if not is_linear(cell):
         notes.append("This fit is not linear in the labels, so bias and spread come from simulated repeats.")
     elif count := design_count(cell):
         notes.append(
-            f"The points are random, so the figures average {count} draws of them; the noise's share is exact."
+            f"The points are random, so the figures average {count} draws of them or more; the noise's share is exact."
         )
     if not cell.noise:
-        notes.append("With no `noise`, a higher degree or a narrower window always helps; set it to your data's.")
+        notes.append("There is no `noise`, so the figures allow for none; set it to your data's.")
     return ranked, notes
 
 
+def _has_enough_points(cell: Cell) -> bool:
+    return plan_of(cell).is_fixed or not cell.noise or point_count(cell) >= least_points(cell)
+
+
+def _with_sure_leader(ranked: list[Ranked], term: int) -> list[Ranked]:
+    """The best of many averages is likely a lucky one, so each leader is measured again on more draws."""
+    checked: list[Candidate] = []
+    while (leader := ranked[0].candidate) not in checked and len(checked) < _MOST_CHECKED:
+        checked.append(leader)
+        cell = careful(leader.cell)
+        if design_count(cell) != design_count(leader.cell) and isinstance(own := scatters([cell], term)[0], Scatter):
+            ranked = sorted([Ranked(leader, own), *ranked[1:]], key=lambda each: each.scatter.rmse)
+    return ranked
+
+
 def _meet(ranked: list[Ranked], term: int, tolerance: float) -> tuple[int | None, Candidate, str]:
-    """The fewest points with which some candidate's RMSE is within the tolerance, that candidate, and a sentence."""
+    """The fewest points found with which a candidate's RMSE is within the tolerance, that candidate, and a sentence.
+
+    The RMSE need not fall at every step in n, so no search short of trying every n proves one the smallest.
+    """
     if not all(point_count(each.candidate.cell) for each in ranked):
         trials = [_with_points(each.candidate, point_count(each.candidate.cell) or _TRIAL_POINTS) for each in ranked]
         ranked, _ = _rank(trials, term, lambda share: None)
@@ -295,29 +351,47 @@ def _meet(ranked: list[Ranked], term: int, tolerance: float) -> tuple[int | None
         if not found or _forecast(each, tolerance) < 2 * min(n for n, _ in found):
             found.append((_fewest_points(each, term, tolerance), each.candidate))
     n, candidate = min(found, key=lambda pair: pair[0])
+    if n <= _MOST_TRIED_POINTS and plan_of(candidate.cell).is_fixed:
+        n, candidate = _undercut(int(n), candidate, ranked, term, tolerance)
     if n <= _MOST_POINTS:
-        return (
-            int(n),
-            candidate,
-            f"The smallest n with an RMSE within {tolerance:g} is {int(n):,}, with {_spelled(candidate.settings)}.",
-        )
+        how = "found" if n <= _MOST_TRIED_POINTS else "forecast"
+        goal = f"The fewest points {how} for an RMSE within {tolerance:g}"
+        return int(n), candidate, f"{goal} are {int(n):,}, with {_spelled(candidate.settings)}."
     floors = [abs(each.scatter.floor) for each in ranked if math.isfinite(each.scatter.floor)]
     cause = f"it would take about {n:.1e} points, past the limit of 1e9; lower the noise"
     if math.isinf(n):
         cause = "the fit has no limit as the data grow; bound the window"
         if floors:
-            cause = (
-                f"truncation alone leaves a bias of at least {min(floors):.3g}; raise the degree or narrow the window"
-            )
-    return None, candidate, f"No n meets a tolerance of {tolerance:g}: {cause}."
+            cause = f"with infinite data, truncation leaves each candidate a bias of at least {min(floors):.3g}"
+    return None, candidate, f"No n was found to meet a tolerance of {tolerance:g}: {cause}."
+
+
+def _undercut(n: int, best: Candidate, ranked: list[Ranked], term: int, tolerance: float) -> tuple[int, Candidate]:
+    """On few points the bias is not the limit's, so a forecast can pass over a candidate that does with fewer.
+
+    Each whose spread allows it is tried just below n, and at every n near its own least.
+    """
+    trials: list[Candidate] = []
+    for each in ranked:
+        least, spread = least_points(each.candidate.cell), each.scatter.std / tolerance
+        # A quarter of what 1/√n forecasts, as few points reach the window's ends and so do better.
+        floor = max(least, min(point_count(each.candidate.cell) * spread * spread / 4, n))
+        counts = {*range(least, least + _FEW_POINTS), n - 1} if plan_of(each.candidate.cell).is_fixed else ()
+        trials += [_with_points(each.candidate, count) for count in counts if floor <= count < n]
+    trials = [each for each in trials if is_linear(each.cell)]
+    for trial, found in zip(trials, scatters([each.cell for each in trials], term), strict=True):
+        if isinstance(found, Scatter) and found.rmse <= tolerance:
+            fewest = min(point_count(trial.cell), _fewest_points(Ranked(trial, found), term, tolerance))
+            n, best = min((n, best), (int(fewest), trial), key=lambda pair: pair[0])
+    return n, best
 
 
 def _forecast(each: Ranked, tolerance: float) -> float:
     """The n that meets the tolerance if the bias is the limit's and the variance falls as 1/n."""
     n, scatter = point_count(each.candidate.cell), each.scatter
-    floor, spread = scatter.floor / tolerance, scatter.std / tolerance
+    floor, spread = scatter.floor / tolerance, (scatter.std + scatter.doubt) / tolerance
     if abs(floor) < 1:
-        return max(n * spread * spread / (1 - floor**2), 1.0)
+        return max(n * spread * spread / (1 - floor**2), least_points(each.candidate.cell))
     return n if scatter.rmse <= tolerance else math.inf
 
 
@@ -332,18 +406,19 @@ def _fewest_points(each: Ranked, term: int, tolerance: float) -> float:
 
     def at(n: int) -> Ranked | None:
         trial = _with_points(each.candidate, n)
-        found = scatters([trial.cell], term)[0]
+        found = scatters([careful(trial.cell)], term)[0]
         return Ranked(trial, found) if isinstance(found, Scatter) else None
 
     def meets(n: int) -> bool:
         found = at(n)
-        return found is not None and found.scatter.rmse <= tolerance
+        return found is not None and found.scatter.rmse + found.scatter.doubt <= tolerance
 
     if math.isfinite(guess) and (near := at(int(min(max(guess, 2 * cell.terms.count), _MOST_TRIED_POINTS)))):
         guess = _forecast(near, tolerance)
     if guess > _MOST_TRIED_POINTS:
         return guess if math.isinf(guess) else math.ceil(guess)
-    low, high, step = cell.terms.count - 1, max(math.ceil(guess), cell.terms.count), 1
+    low, high = least_points(cell) - 1, max(math.ceil(guess), least_points(cell))
+    step = 1 if plan_of(cell).is_fixed else max(1, high // 25)
     while not meets(high):
         low, high, step = high, high + step, 4 * step
         if high > 4 * _MOST_TRIED_POINTS:
