@@ -57,18 +57,18 @@ def test_the_forecast_comes_true(name, rate):
 @pytest.mark.parametrize(
     ("settings", "status", "says"),
     [
-        ({"learning_rate": 0.1, "steps": 100}, "stopped", "basis: orthogonal"),
+        ({"learning_rate": 0.1, "steps": 100}, "stopped", "condition number"),
         ({"learning_rate": 0.1, "tolerance": 1e-3}, "stopped", "tolerance"),
-        ({"learning_rate": 0.1, "batch_size": 2, "epochs": 300}, "stopped", "schedule: cosine"),
-        ({"learning_rate": 1e-5, "batch_size": 2, "epochs": 3}, "stopped", "a higher rate"),
+        ({"learning_rate": 0.1, "batch_size": 2, "epochs": 300}, "stopped", "noise of the mini-batches"),
+        ({"learning_rate": 1e-5, "batch_size": 2, "epochs": 3}, "stopped", "ran out of steps"),
         ({"learning_rate": 1e-5, "batch_size": 41, "epochs": 3}, "stopped", "forecasts"),
         ({"learning_rate": 1, "basis": "orthogonal", "steps": 9}, "stopped", "oscillates"),
-        ({"epochs": 1, "batch_size": 20}, "stopped", "Leave out epochs and batch_size."),
+        ({"epochs": 1, "batch_size": 20}, "stopped", "ran out of steps"),
         ({"learning_rate": 2, "batch_size": 1, "epochs": 2}, "diverged", "mini-batches"),
-        ({"learning_rate": 2, "steps": 20, "schedule": "cosine"}, "diverged", "Lower"),
+        ({"learning_rate": 2, "steps": 20, "schedule": "cosine"}, "diverged", "above the stable rate"),
     ],
 )
-def test_messages_give_a_remedy(settings, status, says):
+def test_messages_give_the_cause(settings, status, says):
     found, message = verdict(PROBLEM, EXACT, "gd", **settings)
     assert found == status
     assert says in message
@@ -79,7 +79,7 @@ def test_coefficients_that_float64_cannot_resolve_are_imprecise(name):
     x = np.linspace(-1e-8, 1e-8, 41)
     status, message = verdict(problem_of(x, np.exp(x), 3), [1, 1, 1 / 2, 1 / 6], name)
     assert status == "imprecise"
-    assert "closed_form" in message
+    assert "float64 cannot resolve" in message
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def test_the_first_run_leads_with_the_gap_and_blames_truncation():
     assert lines[2].split()[:6] == ["term", "fitted", "Taylor", "gap", "main", "cause"]
     text = prose(HALF_NORMAL)
     assert "mostly truncation, which more data will not close" in text
-    assert "toward the limit, -1.475, not toward Taylor's 1." in text
-    assert "h^2" in text
+    assert "to the limit, -1.475, not to Taylor's 1." in text
+    assert "with std 0.5" in text
 
 
 @pytest.mark.parametrize(
@@ -66,11 +66,11 @@ def test_the_first_run_leads_with_the_gap_and_blames_truncation():
         ({"target": "x^2"}, "no gap to explain"),
         ({"target": "x^2", "noise": 1}, "mostly noise"),
         ({"target": "x^2", "noise": 1, "repeats": 50}, "scatter between repeats"),
-        ({"target": "x^2", "ridge": 5}, "Ridge pulls"),
+        ({"target": "x^2", "ridge": 5}, "the ridge moves"),
         ({"target": "x^2", "optimizer": {"name": "gd", "learning_rate": 0.1, "steps": 3}}, "did not reach"),
         ({"optimizer": {"name": "gd", "learning_rate": 0.1, "steps": 3}}, "monomial basis, rate 0.1, 3 steps"),
         ({"target": "abs(x)"}, "no Taylor coefficient to compare with in x and x^2"),
-        ({"terms": [1, 2]}, "powers left out"),
+        ({"terms": [1, 2]}, "with all terms"),
         ({"sampling": {"distribution": "exponential"}}, "Without a limit"),
     ],
 )
@@ -132,9 +132,9 @@ def test_a_descent_is_thinned_and_says_where_curvature_wins(rate, words):
     assert len(text.splitlines()) < 35
 
 
-def test_a_sweeps_verdict_reports_a_tie_and_explains_a_low_order():
+def test_a_sweeps_verdict_reports_a_tie():
     # Across both windows 1 + x grows fivefold, so the errors of log(1 + x) are the same.
     sampling = {"low": "low", "high": "5*low + 4", "n": "inf"}
     text = prose({"target": "log(1+x)", "sampling": sampling, "degree": 12, "sweep": {"parameters.low": [0, -0.9]}})
     assert "is a tie, at parameters.low 0 and at parameters.low -0.9." in text and "lowest" not in text
-    assert "the truncation in x^2 falls as h^11" in text
+    assert "more data over the same range will not close" in text

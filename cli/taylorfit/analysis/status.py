@@ -1,4 +1,7 @@
-"""Each run's status: an engine says why it stopped, and the distance from the optimum says what that is worth."""
+"""Each run's status: an engine says why it stopped, and the distance from the optimum says what that is worth.
+
+A message says what happened. It offers no remedy: `study.remedies` adds those that it has tried.
+"""
 
 import math
 from collections.abc import Mapping
@@ -24,8 +27,8 @@ ROUNDING = np.log(64 * EPSILON)
 """The logarithm of the relative error that float64 leaves in a fit's values."""
 
 _OTHER_MINIMUM = "The loss has many minimisers, and this is another than the one the gaps are taken from."
-_TOLERANCE_MET = "The gradient had fallen by the tolerance; lower that, or leave it out."
-_NO_MINIMUM = "It came to rest, but at no minimum: the loss levels off or curves down there. Check the loss."
+_TOLERANCE_MET = "The gradient had fallen by the tolerance."
+_NO_MINIMUM = "It came to rest, but at no minimum: the loss levels off or curves down there."
 
 
 class RunFacts(NamedTuple):
@@ -155,10 +158,10 @@ def _judge_descent(
     if ending == "diverged":
         return "diverged", divergence(optimizer, run, automatic)
     if ending == "failed" and problem.loss.name == "squared":
-        return "failed", f"The {basis} features overflow float64. Use basis: orthogonal."
+        return "failed", f"The {basis} features overflow float64."
     if ending == "failed":
-        remedy = "Lower learning_rate." if run.steps and not automatic else "Check the loss, or rescale the residuals."
-        return "failed", f"The loss overflows or is undefined at the residuals that the run met. {remedy}"
+        where = "that the run met" if run.steps else "of the start"
+        return "failed", f"The loss overflows or is undefined at the residuals {where}."
     if ending == "converged" and optimizer.tolerance is not None and optimizer.tolerance > 1e-14:
         return "stopped", f"{shortfall(miss, run)} {_TOLERANCE_MET}"
     if ending == "stalled" and math.isnan(miss):
@@ -167,8 +170,7 @@ def _judge_descent(
         return "imprecise", _imprecision(miss, basis)
     if ending == "oscillating":
         return "stopped", f"{shortfall(miss, run)} {oscillation(optimizer, run)}"
-    advice = outlook(optimizer, run, miss, automatic), _quicker_fit(optimizer, run, basis, automatic)
-    return "stopped", " ".join((shortfall(miss, run), *advice))
+    return "stopped", f"{shortfall(miss, run)} {outlook(optimizer, run, miss, automatic)}"
 
 
 def _judge_stepless(optimizer: Optimizer, solution: Solution, ending: str, miss: float, cause: str) -> tuple[str, str]:
@@ -177,15 +179,14 @@ def _judge_stepless(optimizer: Optimizer, solution: Solution, ending: str, miss:
     if ending == "failed":
         return "failed", cause
     if ending == "diverged":
-        return "diverged", f"{cause} Use basis: standardized, or a smaller step in options."
+        return "diverged", cause
     if ending == "converged" and solution.own_objective:
         return "ok", f"{name or 'The estimator'} has a penalty or loss of its own; gap_solver is its effect."
     if ending == "converged" and (name in (None, "LinearRegression", "Ridge")):
         return "imprecise", _imprecision(miss, basis)
     is_measured = not (math.isnan(miss) or solution.own_objective)
     distance = f" Its relative distance from the optimum is {miss:.2g}." if is_measured else ""
-    remedy = " Raise max_iter and lower tol in options, or use basis: standardized." if name else ""
-    return "stopped", f"{cause or f'{name or optimizer.name} stopped by its own test.'}{distance}{remedy}"
+    return "stopped", f"{cause or f'{name or optimizer.name} stopped by its own test.'}{distance}"
 
 
 def divergence(optimizer: Optimizer, run: RunFacts, automatic: bool) -> str:
@@ -194,10 +195,10 @@ def divergence(optimizer: Optimizer, run: RunFacts, automatic: bool) -> str:
     if run.rate > run.rate_limit:
         return (
             f"The learning rate {run.rate:.6g} is above the stable rate of {optimizer.name} here, {run.rate_limit:.6g},"
-            " so the error grows. Lower learning_rate, or leave it out."
+            " so the error grows."
         )
     where = "some mini-batches" if optimizer.batch_size else "the curvature on the way"
-    return f"The run blew up: the learning rate {run.rate:.6g} is too large for {where}. Lower it, or leave it out."
+    return f"The run blew up: the learning rate {run.rate:.6g} is too large for {where}."
 
 
 def shortfall(distance: float, run: RunFacts, goal: str = "the optimum") -> str:
@@ -209,43 +210,32 @@ def shortfall(distance: float, run: RunFacts, goal: str = "the optimum") -> str:
 
 def oscillation(optimizer: Optimizer, run: RunFacts) -> str:
     if optimizer.batch_size:
-        return "Mini-batch noise keeps it from settling, so the rate must fall (schedule: cosine), or be left out."
+        return f"Its later steps gained little beside the noise of the mini-batches{_conditioning(run)}."
     limit = f" The stable rate of {optimizer.name} here is {run.rate_limit:.6g}." * (run.rate > 0.999 * run.rate_limit)
-    return f"It oscillates across the minimum, so the rate must fall: lower learning_rate, or leave it out.{limit}"
+    return f"It oscillates, and its later steps gained little.{limit}"
 
 
 def outlook(optimizer: Optimizer, run: RunFacts, distance: float, automatic: bool) -> str:
-    """What more steps would do."""
+    """Why it has not arrived, and where the spectrum tells, how many more steps it needs."""
     if rule_of(optimizer).second_order and math.isnan(run.condition) and not automatic:
         return "The Hessian is not positive definite here, so its steps need not lead downhill."
     if run.decay > 0 and GOAL < distance < math.inf:
         more = max(math.ceil(min(math.log(distance / GOAL) / run.decay, 1e300)), 1)
         rounded = f"{float(f'{more:.2g}'):,.0f}" if more < 1e9 else f"{more:.1e}"
-        cause = f" (condition number {run.condition:.2g})" if run.condition >= 10 else ""
-        return f"The Hessian's spectrum{cause} forecasts about {rounded} more."
+        return f"The Hessian's spectrum{_conditioning(run)} forecasts about {rounded} more."
     if not optimizer.is_steady:
         return f"The {optimizer.schedule} schedule slowed it before it arrived."
     if rule_of(optimizer).adaptive and not automatic:
         return f"At a constant rate {optimizer.name.capitalize()} creeps, or hovers about the optimum."
-    return "It needs more steps." if automatic else "It is still on its way: it needs more steps, or a higher rate."
+    return f"It ran out of steps{_conditioning(run)}."
 
 
-def _quicker_fit(optimizer: Optimizer, run: RunFacts, basis: str, automatic: bool) -> str:
-    if basis != "orthogonal" and (automatic or run.condition >= 10):
-        rule = rule_of(optimizer)
-        rules = "" if rule.inverts_hessian else ", or newton" if rule.second_order else ", or cg"
-        return f"Quicker: basis: orthogonal{rules}{'' if automatic else ', with no learning_rate'}."
-    if automatic:
-        limits = [key for key in ("steps", "epochs", "batch_size") if getattr(optimizer, key)]
-        return f"Leave out {' and '.join(limits)}." if limits else "Quicker: newton, or a lower degree."
-    if run.rate < run.rate_limit / 4 and run.condition >= 1:
-        return f"Quicker: a learning_rate near {run.rate_limit / 2:.2g}, or none."
-    return "With no learning_rate and no count of steps, the engine picks ones that converge."
+def _conditioning(run: RunFacts) -> str:
+    return f" (condition number {run.condition:.2g})" if run.condition >= 10 else ""
 
 
 def _imprecision(miss: float, basis: str) -> str:
-    remedy = "basis: orthogonal or closed_form" if basis != "orthogonal" else "closed_form, or a lower degree"
     return (
         f"It converged, but float64 cannot resolve these coefficients in the {basis} basis:"
-        f" their relative distance from the optimum is {miss:.2g}. Use {remedy}."
+        f" their relative distance from the optimum is {miss:.2g}."
     )

@@ -16,6 +16,8 @@ from taylorfit.study.result import Result, Table
 
 _MOST_CAUSES = 3
 _LOW_ORDER = 2
+_CLEAR_GAIN = 0.9
+"""A change is offered as a remedy if it leaves less than this share of a gap."""
 _ON_DATA = "A close fit does not make these the curve's Taylor coefficients: standard errors cover noise alone."
 _MOST_DESCENTS = 8
 _MOST_TIED = 3
@@ -90,6 +92,7 @@ def _fit_verdict(result: Result, rows: Table, fit: Table) -> list[str]:
     if "data" in result.facts and not has_values(rows, "gap"):
         return [" ".join([_ON_DATA, *_on_intervals(rows)]), *_on_errors(fit)]
     paragraphs = _on_gaps(result, rows, fit) if has_values(rows, "gap") else []
+    paragraphs += _on_remedies(result.facts.get("remedies"))
     if np.isnan(rows["gap"]).any():
         paragraphs.append(f"There is no Taylor coefficient to compare with in {_named(rows[np.isnan(rows['gap'])])}.")
     return [*paragraphs, *_on_intervals(rows), *_on_errors(fit)]
@@ -107,7 +110,7 @@ def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
     if not largest:
         return ["The fitted coefficients equal Taylor's wherever both exist: there is no gap to explain."]
     return [
-        f"{_diagnosis(cause, rows[causes == cause])}{_remedy(cause, result, rows, row, fit[0])}"
+        f"{_diagnosis(cause, rows[causes == cause])}{_account(cause, result, rows, row, fit[0])}"
         for cause, row in list(largest.items())[:_MOST_CAUSES]
     ]
 
@@ -117,7 +120,7 @@ def _named(rows: Table) -> str:
 
 
 def _diagnosis(cause: str, rows: Table) -> str:
-    """The start of a sentence, which the remedy ends."""
+    """The start of a sentence, which `_account` ends."""
     if cause == SCATTER:
         return f"In {_named(rows)}, the scatter between repeats outweighs the mean gap"
     subject = f"The gaps in {_named(rows)} are" if len(rows) > 1 else f"The gap in {_named(rows)} is"
@@ -129,63 +132,62 @@ def _diagnosis(cause: str, rows: Table) -> str:
     return f"{subject} {extent} {'the ' * (cause in ('objective', 'solver'))}{cause}"
 
 
-def _remedy(cause: str, result: Result, rows: Table, row: int, fit: dict[str, Any]) -> str:
+def _account(cause: str, result: Result, rows: Table, row: int, fit: dict[str, Any]) -> str:
+    """What the result's own numbers say of a cause. What a change would do is left to `_on_remedies`."""
     if cause == "truncation":
-        return f"{_on_limit(result, rows[row : row + 1], fit)} {_against_truncation(result, rows, row)}"
+        return _on_limit(result, rows[row : row + 1], fit)
     if cause == "objective":
-        return f". {_against_objective(result, fit)}"
+        return _on_objective(result, rows[row : row + 1], fit)
     if cause == "solver" and fit["status"] == "ok":
         # An `ok` fit has a message only if it was bound for another point than the optimum.
         rounding = ", which is as near its optimum as its tolerance or float64's rounding lets it be."
         return f". {fit['message']}" if fit.get("message") else rounding
     if cause == "solver":
-        return ", which did not reach its optimum. More data will not change that."
+        return ", which did not reach its optimum."
     if cause == UNSPLIT:
         return "." if has_values(rows, "limit") else ". Without a limit, more data need not settle the fit."
     if cause == "sampling":
-        return ". That part comes from where the points fell, and more of them shrink it."
-    if not np.nan_to_num(rows["gap_noise"][row]):
-        return ". More data shrinks that part."
-    trade = " A wider window or a lower degree trades it for truncation." if rows["order"][row] else ""
-    return f". More data shrinks that part, as 1/sqrt(n).{trade}"
+        return ". That part comes from fitting these points and not their whole distribution."
+    error = rows["std_error"][row]
+    return f". The standard error in {_named(rows[row : row + 1])} is {number(error)}." if error > 0 else "."
 
 
 def _on_limit(result: Result, row: Table, fit: dict[str, Any]) -> str:
     # The limit is that of least squares, and another loss tends elsewhere.
-    if "data" in result.facts or fit["n"] is None or np.nan_to_num(row["gap_objective"][0]):
+    is_there = row["fitted"][0] == row["limit"][0]
+    if "data" in result.facts or is_there or fit["n"] is None or np.nan_to_num(row["gap_objective"][0]):
         return ", which more data over the same range will not close."
     if number(row["limit"][0], 4, exact=False) == number(row["taylor"][0], 4, exact=False):
         goal = f"which lies {number(abs(row['gap_truncation'][0]))} from Taylor's value"
     else:
-        goal = f"{numbers(row, 'limit', 4)[0]}, not toward Taylor's {numbers(row, 'taylor', 4)[0]}"
-    return f", which more data will not close: it moves {_named(row)} toward the limit, {goal}."
+        goal = f"{numbers(row, 'limit', 4)[0]}, not to Taylor's {numbers(row, 'taylor', 4)[0]}"
+    return f", which more data will not close: it takes {_named(row)} to the limit, {goal}."
 
 
-def _against_truncation(result: Result, rows: Table, row: int) -> str:
-    degree = int(rows["order"].max())
-    if np.isnan(rows["taylor"]).any():
-        return "The target is not smooth at the center, which slows any gain from a narrower window or higher degree."
-    if len(set(rows["order"].tolist())) <= degree:
-        return "The fitted terms stand in for the powers left out: fit all that the target has, and narrow the window."
-    power, term = degree + 1 - int(rows["order"][row]), _named(rows[row : row + 1])
-    advice = (
-        f"A narrower window about the center will: for a smooth target, the truncation in {term} "
-        f"falls as {'h' if power == 1 else f'h^{power}'} or faster in the width h."
-    )
-    if "degree" not in result.facts["axes"]:
-        advice += " A higher degree may too; sweep it to see."
-    if np.nan_to_num(rows["std_error"]).any():
-        advice += " The price is more noise" + ("." if "data" in result.facts else ", which `taylorfit advise` weighs.")
-    return advice
-
-
-def _against_objective(result: Result, fit: dict[str, Any]) -> str:
+def _on_objective(result: Result, row: Table, fit: dict[str, Any]) -> str:
+    """The step is one for the ridge and the loss together, so neither is blamed alone."""
     ridge, loss = (fit.get(key, result.config.get(key)) for key in ("ridge", "loss"))
-    if loss not in (None, "squared"):
-        return f"The loss `{loss}` has another optimum than least squares, and more data need not bring them together."
-    if ridge in (None, 0):
-        return "The estimator's optimum is not that of plain least squares."
-    return "Ridge pulls the coefficients toward zero: a smaller ridge, or more data, weakens that pull."
+    parts = ["the ridge"] * (ridge not in (None, 0, "0")) + [f"the loss `{loss}`"] * (loss not in (None, "squared"))
+    mover = f"{listed(parts)} together move" if len(parts) > 1 else f"{parts[0] if parts else 'it'} moves"
+    return f": {mover} {_named(row)} by {numbers(row, 'gap_objective')[0]} from plain least squares."
+
+
+def _on_remedies(remedies: dict[str, Any] | None) -> list[str]:
+    """The outcomes of the changes that were tried when the run was made."""
+    if not remedies:
+        return []
+    now, term = remedies["now"], "the constant" if remedies["term"] == "1" else remedies["term"]
+    better: list[str] = []
+    others: list[str] = []
+    for trial in remedies["trials"]:
+        helps = abs(trial["value"]) < _CLEAR_GAIN * abs(now)
+        (better if helps else others).append(f"{number(trial['value'])} {trial['change']}")
+    measure = "RMS gap" if remedies["measure"] == "rmse" else remedies["measure"]
+    subject = f"The {measure} in {term}, now {number(now)},"
+    if not better:
+        return [f"{subject} would be {listed(others, len(others))}: little or no gain."]
+    rest = f" It would be {listed(others, len(others))}: little or no gain." if others else ""
+    return [f"{subject} would be {listed(better, len(better))}.{rest}"]
 
 
 def _on_intervals(rows: Table) -> list[str]:
