@@ -122,7 +122,7 @@ def descent_command(
 @click.command("advise")
 @click.argument("config", type=options.CONFIG, required=False)
 @click.option("--term", type=click.IntRange(0, 100), required=True, metavar="K", help="The power to estimate.")
-@click.option("--tolerance", type=float, metavar="RMSE", help="Also find the smallest n that has this RMSE or less.")
+@click.option("--tolerance", type=float, metavar="RMSE", help="Also search for the fewest points with this RMSE.")
 @options.override_options
 @options.format_option
 @options.table_option

@@ -12,7 +12,16 @@ from taylorfit.output.cells import main_causes, owners, spread_rows, term_places
 from taylorfit.output.minimax import is_minimax, max_error_lines
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
 from taylorfit.output.prediction import show_error_table
-from taylorfit.output.screen import Screen, ScreenColumn, key_columns, number_columns, show_statuses, status_line
+from taylorfit.output.reading import for_reading
+from taylorfit.output.screen import (
+    Screen,
+    ScreenColumn,
+    key_columns,
+    number_columns,
+    show_rounding,
+    show_statuses,
+    status_line,
+)
 from taylorfit.output.text import listed
 from taylorfit.output.trends import sweep_trends, term_name
 from taylorfit.output.verdicts import descent_verdict, heading, overtaking_rows, paths, subject, verdict
@@ -45,10 +54,11 @@ _MEASURES = {
 
 def terminal_view(result: Result, width: int) -> str:
     """Text with ANSI styles, which reads as well without them."""
-    screen = Screen(width)
+    screen, result = Screen(width), for_reading(result)
     if result.kind != "list":
         screen.title(subject(result) if result.kind == "series" else heading(result))
     _VIEWS[result.kind](screen, result)
+    show_rounding(screen, result)
     return screen.text()
 
 

@@ -16,6 +16,7 @@ from taylorfit.polynomial.balls import computing
 from taylorfit.study.batches import Batch, Group, check_memory
 from taylorfit.study.evaluate import Request, evaluate
 from taylorfit.study.facts import data_sets, describe
+from taylorfit.study.remedies import add_rate_remedy, add_remedies
 from taylorfit.study.result import Result
 from taylorfit.study.run import Progress, blamed_on
 from taylorfit.study.scores import Columns, row_keys
@@ -44,7 +45,9 @@ def _on_objective(descent: FreeDescent, progress: Progress) -> Result:
     tables, _ = tally.finish(descent.axes, [cell.coordinates for cell in descent.cells], always={})
     subject = " ".join(str(descent.config.get("objective", "several objectives")).split())
     facts = {"axes": list(descent.axes), "variables": list(descent.cells[0].start), "subject": subject}
-    return Result("descent", descent.name, descent.config, tables, [], facts)
+    result = Result("descent", descent.name, descent.config, tables, [], facts)
+    add_rate_remedy(result, descent.cells[0])
+    return result
 
 
 def _on_fit(experiment: Experiment, progress: Progress) -> Result:
@@ -59,7 +62,9 @@ def _on_fit(experiment: Experiment, progress: Progress) -> Result:
             tally.absorb(_traced(batch))
     tables, blocks = tally.finish(experiment.axes, [cell.coordinates for cell in cells])
     facts = describe(experiment)
-    return Result("descent", experiment.name, experiment.config, tables, list(tally.notes), facts, blocks=blocks)
+    result = Result("descent", experiment.name, experiment.config, tables, list(tally.notes), facts, blocks=blocks)
+    add_remedies(result, replace(experiment, cells=cells))
+    return result
 
 
 def _within(progress: Progress, done: int, count: int) -> Callable[[float], None]:
