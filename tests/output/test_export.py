@@ -4,6 +4,8 @@ import math
 import platform
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import mpmath as mp
 import numpy as np
@@ -12,6 +14,10 @@ import pytest
 import taylorfit
 from taylorfit.errors import InputError
 from taylorfit.output.export import chosen_fit, export_code
+
+sys.path.append(str(Path(__file__).parents[2] / "experiments/benchmarks"))
+
+import exhaustive
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 FUSED = ["-ffp-contract=fast", "-march=native" if platform.machine() == "x86_64" else "-O3"]
@@ -33,8 +39,8 @@ CASES = {
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
 
-def exported(config, language="python", precision="float64", name="f"):
-    return export_code(taylorfit.run(config), 0, language, precision, name)
+def exported(config, language="python", precision="float64", name="f", form=None):
+    return export_code(taylorfit.run(config), 0, language, precision, name, form)
 
 
 def python_function(export):
@@ -157,7 +163,7 @@ def test_an_unbounded_target_has_no_maximum():
 @needs_compiler
 def test_underflow_is_counted_in_the_error(tmp_path):
     config = {"target": "exp(x/1e9)", "degree": 6, "sampling": {"low": -1e9, "high": 1e9}}
-    export = exported(config, "c", "float32")
+    export = exported(config, "c", "float32", form="horner")
     errors = errors_of(c_function(export, tmp_path / "f.so"), lambda x: mp.exp(x / 10**9), points_in(export))
     assert 0.005 < np.abs(errors).max() <= export.facts["max_error"]
     assert "too narrow" in export.notes[0]
@@ -174,10 +180,12 @@ def test_underflow_is_counted_in_the_error(tmp_path):
 )
 def test_refusals(config, cause):
     with pytest.raises(InputError, match=cause):
-        exported(config, "c", "float32")
+        exported(config, "c", "float32", form="horner")
 
 
-@pytest.mark.parametrize("name", ["my-fit", "double", "lambda", "expf", "f\n", ""])
+@pytest.mark.parametrize(
+    "name", ["my-fit", "double", "lambda", "expf", "ldexp", "strlen", "isnan", "NAN", "size_t", "f\n", ""]
+)
 def test_an_unusable_name_is_refused(name):
     with pytest.raises(InputError, match="try poly"):
         exported(CASES["plain"][0], "c", name=name)
@@ -193,3 +201,61 @@ def test_choosing_among_fits():
         chosen_fit(result, [("degree", "3")])
     with pytest.raises(InputError, match="does not sweep seed"):
         chosen_fit(result, [("seed", "3")])
+
+
+@needs_compiler
+@pytest.mark.parametrize("target", exhaustive.KERNELS)
+def test_machine_kernels_keep_their_bounds_under_the_sanitizer(target):
+    facts, count, worst, ulps = exhaustive.tried(target, 1 if target in ("sin(pi/2*x)/2", "log(x)") else 4999)
+    assert count > 30_000 and 0.8 * facts["max_error"] < worst <= facts["max_error"]
+    assert facts["error_bound"] < facts["max_error"]
+    if facts["weight"]:
+        assert ulps <= min(facts["max_ulps"], {"sin(x)": 0.8, "log1p(x)": 1.25}[target])
+
+
+def minimax(target, low, high, **keys):
+    return {"target": target, "loss": "max", "sampling": {"low": low, "high": high, "n": "inf"}} | keys
+
+
+WIDE = {"n": 3000, "variables": {"x": {"low": 200, "high": 201}, "y": {"low": 50, "high": 51}}}
+
+
+@pytest.mark.parametrize(
+    "config, oracle, weight",
+    [
+        (minimax("tanh(x)", -8, 8, degree=63), mp.tanh, lambda x: 1),
+        (minimax("tanh(x)", -8, 8, degree=51, weight="relative"), mp.tanh, lambda x: 1 / np.tanh(x)),
+        (minimax("sin(x)", 500, 504, degree=9, weight="x/500"), mp.sin, lambda x: x / 500),
+        (
+            {"target": "sin(x)*cos(y)", "degree": 7, "sampling": WIDE},
+            lambda x, y: mp.sin(x) * mp.cos(y),
+            lambda x, y: 1,
+        ),
+    ],
+)
+def test_where_horner_cannot_clenshaw_has_the_fits_error(config, oracle, weight):
+    result = taylorfit.run(config)
+    export, own = export_code(result, 0, "python"), result.fits["max_error"][0]
+    points = points_in(export, 500)
+    errors = errors_of(python_function(export), oracle, points) * weight(*np.array(points).T)
+    assert export.facts["form"] == "clenshaw"
+    assert own / 4 < np.abs(errors).max() <= export.facts["max_error"] < 1.03 * own
+
+
+def test_a_zero_at_an_inexact_center_keeps_its_relative_error():
+    export = exported(minimax("cos(x)", 1, 2, center="pi/2", degree=7, weight="relative"), precision="float32")
+    x = np.float32(math.pi / 2) + np.arange(-50, 50, dtype=np.float32) * np.float32(2**-23)
+    assert np.abs(python_function(export)(x) / np.cos(x.astype(float)) - 1).max() <= export.facts["max_error"] < 1e-6
+
+
+def test_integer_python_in_two_variables():
+    config = {"target": "exp(x)*cos(y)", "degree": 4, "sampling": BOX, "center": {"x": 0, "y": 1}, "precision": "q12"}
+    export = exported(config, precision=None)
+    x, y = np.mgrid[-4096:4097:16, 0:8193:16]
+    errors = python_function(export)(x, y) / 4096 - np.exp(x / 4096) * np.cos(y / 4096)
+    assert 0.97 * export.facts["max_error"] < np.abs(errors).max() <= export.facts["max_error"]
+
+
+def test_integers_that_could_overflow_are_refused():
+    with pytest.raises(InputError, match="64-bit integers"):
+        exported(minimax("exp(x)", 0, 4, degree=5, precision="q40"), precision=None)

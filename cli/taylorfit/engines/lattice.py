@@ -143,11 +143,13 @@ def _search(loss: _Loss, exact: Balls, nearest: Floats, precision: Precision) ->
             point = balls(np.rint(nearest / units) * units)
             for _ in range(3):  # each pass takes off as much of a long way as float64 resolves
                 point = point + steps @ balls(_nearest_plane(moves, errors(point) - loss.errors))
-            point = midpoints(point + steps @ balls(_Branching(loss, moves, errors(point)).best))
-            found.append(precision.rounded(point))
-            if (found[-1] == point).all() and (precision.spacing(point) <= units).all():
+            if (precision.spacing(midpoints(point)) <= units).all():
+                found.append(midpoints(point))
+                point = point + steps @ balls(_Branching(loss, moves, errors(point)).best)
+            found.append(precision.rounded(midpoints(point)))
+            if (precision.spacing(found[-1]) <= units).all():
                 break
-            units = np.maximum(units, precision.spacing(point))
+            units = np.maximum(units, precision.spacing(found[-1]))
     return min(found, key=size)
 
 

@@ -82,8 +82,13 @@ def exact_powers(polynomial: Polynomials) -> Balls:
 def max_errors(fit: Fit, measure: Measure, top_degree: int = 0) -> Floats:
     """Each row's greatest weighted distance from the target, over the measure's extent."""
     assert measure.target is not None
-    box = measure.extent
-    terms, target, weight = without_pole(fit.terms, measure.target, measure.weight, box)
+    return weighted_maxima(replace(fit, box=measure.extent), measure.target, measure.weight, top_degree)
+
+
+def weighted_maxima(fit: Fit, target: Target, weight: Weight | None, top_degree: int = 0) -> Floats:
+    """The same over the fit's own box."""
+    box = fit.box
+    terms, target, weight = without_pole(fit.terms, target, weight, box)
 
     def of_part(own: Polynomials) -> Floats:
         return largest(residual_of(own, terms, target, box, weight, top_degree), target, box)
@@ -138,7 +143,9 @@ def ripples_of(problem: Problem, polynomial: Polynomials, dataset: int, least: i
         return points[:, np.isfinite(points[1])]
 
     def worst(change: Floats) -> Points:
-        return at(peaks(residual.plus(span.frame, span.mixture @ change), scan, share=0.5)[1])
+        """Both frames are Chebyshev's on the box, and the residual's may go on to higher orders."""
+        added = np.pad(span.mixture @ change, (0, residual.frame.terms.count - span.frame.terms.count))
+        return at(peaks(replace(residual, coefficients=residual.coefficients + added), scan, share=0.5)[1])
 
     return Ripples(span, at(scan), worst, residual.noise)
 

@@ -1,0 +1,146 @@
+"""Weighted minimax, the lowest degree, machine coefficients and the proven bound."""
+
+import itertools
+import math
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+import taylorfit
+from taylorfit.analysis.proof import proven_bound
+from taylorfit.expression.parser import formula
+from taylorfit.expression.target import Target
+from taylorfit.expression.tree import number
+from taylorfit.output.terminal import terminal_view
+from taylorfit.polynomial.balls import balls, computing
+
+polyval = np.polynomial.polynomial.polyval
+
+
+def minimax(target, low=-1, high=1, **keys):
+    return taylorfit.run({"target": target, "loss": "max", "sampling": {"low": low, "high": high, "n": "inf"}} | keys)
+
+
+def powers_of(result):
+    powers = np.zeros(int(result.fits["degree"][0]) + 1)
+    powers[result.coefficients["order"].astype(int)] = result.coefficients["fitted"]
+    return powers
+
+
+@pytest.mark.parametrize(
+    ("target", "function", "keys", "free"),
+    [
+        ("log1p(x)", np.log1p, {"degree": 6, "weight": "relative", "fixed": {"c1": 1}}, 5),
+        ("1-cos(x)", lambda x: 2 * np.sin(x / 2) ** 2, {"terms": [2, 4], "weight": "relative"}, 2),
+        ("exp(x)", np.exp, {"degree": 5, "weight": "1+9*x", "fixed": {"c2": 0.4}}, 5),
+    ],
+)
+def test_the_weighted_error_alternates_at_its_maximum(target, function, keys, free):
+    """Chebyshev's theorem: on [0, 1] the best fit, and no other, has one more equal ripple than free terms."""
+    result, x = minimax(target, 0, 1, **keys), np.linspace(1e-9, 1, 100_001)
+    errors = (polyval(x, powers_of(result)) - function(x)) * (1 + 9 * x if target == "exp(x)" else 1 / function(x))
+    level = result.fits["max_error"][0]
+    assert np.abs(errors).max() == pytest.approx(level, rel=1e-6)
+    assert np.count_nonzero(np.diff(np.sign(errors[np.abs(errors) > level * (1 - 1e-5)]))) >= free
+    assert level <= result.fits["error_bound"][0] <= 1.003 * level
+
+
+def test_odd_terms_at_high_degree_give_the_fit_of_all_terms():
+    odd, every = (minimax("atan(x)", -3, 3, degree=61, terms=terms).fits[0] for terms in ("odd", "all"))
+    assert odd["status"] == "ok" and odd["max_error"] == pytest.approx(every["max_error"], rel=1e-7)
+
+
+def test_a_degenerate_problem_converges():
+    """sin(x²) has 72 ripples of height 1, which degree 40 cannot lower."""
+    fit = minimax("sin(x)^2 + sin(x^2)", 0, 15, degree=40).fits[0]
+    assert fit["status"] == "ok" and fit["max_error"] == pytest.approx(1, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("target", "function"),
+    [
+        ("abs(x - 0.3)", lambda x: abs(x - mp.mpf("0.3"))),
+        ("abs(sin(4*x))", lambda x: abs(mp.sin(4 * x))),
+        ("sin(x)/x", mp.sinc),
+        ("sin(x - 1/3)^2/(x - 1/3)^2", lambda x: mp.sinc(x - mp.mpf(1) / 3) ** 2),
+        ("asin(x)", mp.asin),
+        ("cbrt(x)", lambda x: mp.sign(x) * mp.cbrt(abs(x))),
+        ("max(x, x^2 - 0.5)", lambda x: max(x, x**2 - 0.5)),
+        ("exp(x) + exp(-1e8*(x - 0.125)^2)", lambda x: mp.exp(x) + mp.exp(-1e8 * (x - 0.125) ** 2)),
+    ],
+)
+def test_the_proof_finds_the_maximum_unaided(target, function):
+    """It is told of no error, so it must find every peak itself, the narrow one too."""
+    powers = np.random.default_rng(len(target)).normal(size=4) / 50
+    powers[0] += float(function(mp.mpf("0.5")))
+    corner = (math.sqrt(3) - 1) / -2
+    places = [*np.linspace(-1, 1, 801).tolist(), 0.3, 0.125, math.pi / 4, -math.pi / 4, corner]
+    worst = max(abs(polyval(x, powers) - function(mp.mpf(x))) for x in places)
+    with computing():
+        own = Target(formula(target), ("x",), (number(0),))
+        assert worst <= proven_bound(balls(powers), own, None, (number(-1), number(1)), 0.0) <= 1.004 * worst
+
+
+def test_a_pole_has_no_proof():
+    with computing():
+        pole = Target(formula("1e-30/(x^2 - 1/2)"), ("x",), (number(0),))
+        assert math.isnan(proven_bound(balls([1.0]), pole, None, (number(0), number(1)), 1.0))
+
+
+@pytest.mark.parametrize("loss", ["max", "squared"])
+@pytest.mark.parametrize("seed", range(4))
+def test_no_neighbouring_coefficients_do_better(seed, loss):
+    rate, x = round(np.random.default_rng(seed).uniform(0.5, 1.5), 3), np.linspace(0, 1, 101)
+    sampling = {"distribution": "grid", "low": 0, "high": 1, "n": 101}
+    config = {"target": f"exp({rate}*x)", "degree": 3, "loss": loss, "sampling": sampling}
+    result, exact = taylorfit.run(config | {"precision": "q6"}), taylorfit.run(config).coefficients["fitted"]
+    found = result.coefficients["fitted"]
+    others = (np.rint(exact * 64) + list(itertools.product(range(-4, 5), repeat=4))) / 64
+    sizes = np.linalg.norm(polyval(x, np.vstack([found, others]).T) - np.exp(rate * x), {"max": np.inf}.get(loss), 1)
+    assert (found * 64 % 1 == 0).all() and sizes[0] <= sizes.min() * (1 + 1e-4)
+    assert result.coefficients["gap_solver"] == pytest.approx(found - exact, abs=1e-12)
+    stated = result.fits["train_max"][0] if loss == "max" else result.fits["train_rms"][0] * math.sqrt(101)
+    assert result.fits["status"][0] == "ok" and stated == pytest.approx(sizes[0])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"loss": "max", "sampling": {"n": "inf"}, "terms": "even", "fixed": {"c2": "taylor"}},
+        {"loss": "max", "noise": 1e-6, "precision": "q20"},
+        {"loss": "huber", "precision": "float32"},
+        {"optimizer": ["cg", "closed_form"], "ridge": 1e-9},
+        {"target": "cos(x + y)", "sampling": {"variables": ["x", "y"]}, "precision": "float32"},
+    ],
+)
+def test_the_degree_is_the_lowest_within_the_accuracy(keys):
+    config, column = {"target": "cos(x)"} | keys, "max_error" if keys.get("loss") == "max" else "true_rms"
+    result = taylorfit.run(config | {"degree": "auto", "accuracy": 1e-4})
+    degree = int(result.fits["degree"][0])
+    lower = taylorfit.run(config | {"degree": degree - 1})
+    assert result.fits[column].max() <= 1e-4 < lower.fits[column].max()
+
+
+def test_a_sweep_of_accuracies_is_ranked_by_its_maximum_error():
+    """The minimax error of 1/(3 − x) is (3 − √8)^d / 8."""
+    result = minimax("1/(3-x)", degree="auto", sweep={"accuracy": [1e-2, 1e-9, 1e-5]})
+    expected = [math.ceil(math.log(8 * accuracy, 3 - math.sqrt(8))) for accuracy in (1e-2, 1e-9, 1e-5)]
+    assert result.fits["degree"].tolist() == expected
+    assert "lowest maximum error is 4.741e-10, at accuracy 1e-9" in terminal_view(result, 120)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"degree": 3, "accuracy": 0.1}, "accuracy: only degree: auto"),
+        ({"degree": "auto", "accuracy": 0.1, "repeats": 2}, "accuracy: does not go with repeats"),
+        ({"degree": "auto", "accuracy": 1e-9, "noise": 0.01}, "accuracy: no degree .* best true_rms reached is"),
+        ({"degree": 3, "precision": "q15", "repeats": 2}, "precision: does not go with repeats"),
+        ({"degree": 3, "precision": "q63"}, "precision: must be"),
+        ({"target": "1e60*exp(x)", "degree": 3, "precision": "float32"}, "precision: float32 cannot hold"),
+    ],
+)
+def test_refusals(keys, cause):
+    with pytest.raises(taylorfit.InputError, match=cause):
+        taylorfit.run({"target": "exp(x)"} | keys)
