@@ -145,7 +145,7 @@ class _Error:
         except (_NoSeries, ValueError, ZeroDivisionError):
             target, weight = self.program.run(lambda leaf: origin + reach if leaf.names else leaf_ball(leaf), _plain)
             error = weight * (polynomial(reach) - target)
-            return 0.0, _above(error)
+            return float(error.abs_lower()) if error.is_finite() else 0.0, _above(error)
 
     def _model(self, polynomial: arb_poly, origin: arb, reach: arb, side: int) -> _Model:
         def leaf(node: Expression) -> _Model:
