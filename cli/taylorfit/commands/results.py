@@ -40,9 +40,14 @@ def show_command(reference: str, form: str, table: str | None, out: Path) -> Non
 )
 @click.option(
     "--precision",
-    type=click.Choice(["float64", "float32"], case_sensitive=False),
-    default="float64",
-    help="Of the coefficients and the arithmetic.  [default: float64]",
+    metavar="float64|float32|qN",
+    help="Of the coefficients and the arithmetic.  [default: the result's, or float64]",
+)
+@click.option(
+    "--form",
+    "rule",
+    type=click.Choice(["horner", "clenshaw"], case_sensitive=False),
+    help="How it is evaluated.  [default: horner, unless that loses accuracy]",
 )
 @click.option("--name", metavar="NAME", help="The function's name.  [default: poly_ and the result's name]")
 @click.option("--optimizer", metavar="LABEL", help="Which optimizer's fit, if there are several.")
@@ -52,14 +57,15 @@ def show_command(reference: str, form: str, table: str | None, out: Path) -> Non
 def export_command(
     reference: str,
     language: str,
-    precision: str,
+    precision: str | None,
+    rule: str | None,
     name: str | None,
     optimizer: str | None,
     cells: tuple[str, ...],
     form: str,
     out: Path,
 ) -> None:
-    """Print a stored polynomial as a function in Horner form, headed by its range and its measured error.
+    """Print a stored polynomial as a function, headed by its range and its error.
 
     RESULT is a name, for its latest run, or NAME/ID, or a run's folder.
     """
@@ -70,7 +76,7 @@ def export_command(
     if optimizer:
         wishes.append(("optimizer", optimizer))
     result = open_result(reference, out)
-    export = export_code(result, chosen_fit(result, wishes), language, precision, name)
+    export = export_code(result, chosen_fit(result, wishes), language, precision, name, rule)
     write_bytes([json.encode(export.to_dict()), b"\n"] if form == "json" else [export.code.encode()])
     for note in export.notes:
         tell(f"note: {note}")
