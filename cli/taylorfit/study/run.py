@@ -16,6 +16,7 @@ from taylorfit.machine import available_cores
 from taylorfit.study.batches import Task, arrange, check_memory
 from taylorfit.study.evaluate import Request, evaluate_task
 from taylorfit.study.facts import data_sets, describe
+from taylorfit.study.remedies import add_remedies
 from taylorfit.study.result import Result
 from taylorfit.study.stored import with_settings
 from taylorfit.study.tally import Tally
@@ -82,6 +83,7 @@ def run_experiment(
         facts["stopped_early"] = True
     notes = [note for data in data_sets(experiment) for note in data.notes] + tally.sentences()
     result = Result("run", experiment.name, experiment.config, tables, list(dict.fromkeys(notes)), facts, blocks=blocks)
+    add_remedies(result, experiment)
     return with_settings(result, experiment)
 
 

@@ -30,15 +30,7 @@ MOST_KEPT_ROWS = 50_000
 
 
 def with_settings(result: Result, experiment: Experiment | FreeDescent) -> Result:
-    """The result, with what its plots and exports need from the cells, and a run's tried remedies."""
-    if isinstance(experiment, Experiment) and result.kind == "run":
-        from taylorfit.study.remedies import add_remedies
-
-        add_remedies(result, experiment)
-    return _with_settings(result, experiment)
-
-
-def _with_settings(result: Result, experiment: Experiment | FreeDescent) -> Result:
+    """The result, with what its plots and exports need from the cells."""
     if isinstance(experiment, FreeDescent):
         free = [cell for cell in experiment.cells for _ in cell.optimizers]
         variables = _per_fit([tuple(cell.start) for cell in free])
@@ -221,7 +213,7 @@ def _format_1_settings(result: Result) -> tuple[FitSettings, str | None]:
     else:
         tables = [cell.source for cell in loaded.cells if isinstance(cell, Cell) and isinstance(cell.source, DataSet)]
         if {data.digest for data in tables} == set(facts.get("digests", ())):
-            settings = _with_settings(result, loaded).settings
+            settings = with_settings(result, loaded).settings
             assert settings
             return settings, None
         fate = "has changed since the run"
