@@ -75,6 +75,25 @@ class Table(Sequence[dict[str, Any]]):
             column = np.where(known, column, 0).astype(np.int64)
         return np.where(known, column, np.fromiter([missing], dtype=object)).tolist()
 
+    def to_pandas(self) -> Any:
+        """A pandas DataFrame, with NaN for what is missing."""
+        import pandas
+
+        return pandas.DataFrame({name: self._typed(name, np.nan) for name in self.columns})
+
+    def to_polars(self) -> Any:
+        """A polars DataFrame, with null for what is missing."""
+        import polars
+
+        return polars.DataFrame({name: self._typed(name, None) for name in self.columns}, strict=False)
+
+    def _typed(self, name: str, missing: Any) -> list[Any]:
+        """A swept key can mix numbers with words, as `n` does with inf. A frame's column then holds text."""
+        values = self.values(name, missing)
+        if self.columns[name].dtype == object and any(isinstance(value, str) for value in values):
+            return [value if value is None else str(value) for value in values]
+        return values
+
 
 class FitBlock(Struct, frozen=True):
     """The polynomials of C rows of the `fits` table that share their terms and their range."""
@@ -99,6 +118,9 @@ class PerFit(Struct, Generic[Value], frozen=True):
 
     def __getitem__(self, row: int) -> Value:
         return self.distinct[0 if self.places is None else self.places[row]]
+
+    def take(self, rows: np.ndarray) -> "PerFit[Value]":
+        return self if self.places is None else PerFit(self.distinct, self.places[rows])
 
 
 class KeptRows(Struct, frozen=True, eq=False):

@@ -1,31 +1,42 @@
-"""Taylor coefficients alone."""
+"""Taylor coefficients alone, and the Padé approximant that they give."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from flint import ctx
+from flint import arb, ctx
 
 from taylorfit.config.keys import MAX_TERMS, MAX_VARIABLES
+from taylorfit.config.nodes import listed, shown
 from taylorfit.errors import InputError, SettingError
+from taylorfit.expression.pade import pade, pade_bits, poles
 from taylorfit.expression.parser import parse
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.series import taylor
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, number
-from taylorfit.polynomial.balls import computing
+from taylorfit.polynomial.balls import Floats, computing
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.evaluate import missing_derivative
 from taylorfit.study.facts import term_names
 from taylorfit.study.result import Result, Table
 
 MOST_ORDER = 1000
+MOST_PADE_DEGREE = 50
 
 Center = str | float | Mapping[str, str | float]
 
 
-def series_result(text: str, order: int, center: Center = 0) -> Result:
+def series_result(text: str, order: int | None, center: Center = 0, degrees: str | None = None) -> Result:
+    """`degrees`, as M/N, asks for a Padé approximant too. The order is then M + N unless it is given."""
     expression = parse(text)
-    target = _centred(expression, center)
+    target = _centred(expression, expression.names or ("x",), center)
+    tables = {}
+    if degrees is not None:
+        top, bottom = _pade_degrees(degrees)
+        tables["pade"] = _pade_table(target, top, bottom)
+        order = top + bottom if order is None else order
     terms = _terms(order, len(target.names))
     with computing(), ctx.workprec(96):
         series = taylor(target.expression, target.names, terms.powers)
@@ -38,22 +49,66 @@ def series_result(text: str, order: int, center: Center = 0) -> Result:
     }
     notes = [missing_derivative(target, sum(terms.powers[series.index(None)]))] if None in series else []
     for name, values in (("taylor", series), ("derivative", derivatives)):
-        column = columns[name] = np.array([np.nan if value is None else float(value) for value in values])
-        exact_zero = np.array([value is not None and value.is_zero() for value in values])
-        outside = np.isinf(column) | (np.abs(column) < np.finfo(float).tiny) & ~exact_zero
+        columns[name] = _in_float64(values)
+        outside = np.isnan(columns[name]) & np.array([value is not None for value in values])
         if outside.any():
-            column[outside] = np.nan
             notes.append(
                 f"`{name}` is empty where it lies outside float64's range, first at {columns['term'][outside][0]}."
             )
-    places = [constant_float(value) for value in target.center]
-    facts = {"axes": [], "variables": list(target.names), "center": places, "subject": " ".join(text.split())}
     config = {"expression": text, "order": order, "center": dict(center) if isinstance(center, Mapping) else center}
-    return Result("series", "series", config, {"coefficients": Table(columns)}, notes, facts)
+    config |= {"pade": degrees} if tables else {}
+    tables = {"coefficients": Table(columns)} | tables
+    return Result("series", "series", config, tables, notes, _facts(target, " ".join(text.split())))
 
 
-def _centred(expression: Expression, center: Center) -> Target:
-    names = expression.names or ("x",)
+def _facts(target: Target, subject: str) -> dict[str, Any]:
+    places = [constant_float(value) for value in target.center]
+    return {"axes": [], "variables": list(target.names), "center": places, "subject": subject}
+
+
+def _pade_degrees(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if found is None:
+        raise SettingError("pade", f"must be two degrees, such as 2/2, not '{shown(text)}'")
+    top, bottom = map(int, found.groups())
+    if max(top, bottom) > MOST_PADE_DEGREE:
+        raise SettingError("pade", f"the limit is {MOST_PADE_DEGREE} for each degree, not {top}/{bottom}")
+    return top, bottom
+
+
+def _pade_table(target: Target, top: int, bottom: int) -> Table:
+    """The poles are in the user's coordinate, the nearest to the center first. They belong to no order."""
+    if len(target.names) > 1:
+        raise SettingError("pade", f"needs one variable, but the expression has {listed(target.names, 'and')}")
+    bits = pade_bits(top, bottom)
+    with computing(), ctx.workprec(bits):
+        series = target.taylor_at(Terms.up_to(top + bottom).powers, bits).tolist()
+        if absent := [order for order, value in enumerate(series) if not value.is_finite()]:
+            raise SettingError("pade", missing_derivative(target, absent[0]).split(", so")[0])
+        found = pade(series, top, bottom)
+        if found is None:
+            cause = f"no ratio of degrees {top}/{bottom} agrees with {target.quoted} through order {top + bottom}"
+            raise SettingError("pade", f"{cause}; raise or lower one of them by 1")
+        places = np.array(poles(found[1]), dtype=complex) + constant_float(target.center[0])
+    size = max(top, bottom) + 1
+    columns = {"order": np.arange(size, dtype=float)}
+    for name, values in zip(("numerator", "denominator"), found, strict=True):
+        columns[name] = np.pad(_in_float64(values), (0, size - len(values)))
+        if np.isnan(columns[name]).any():
+            raise SettingError("pade", f"the {name} lies outside float64's range; rescale the variable")
+    for name, part in (("pole_real", places.real), ("pole_imag", places.imag)):
+        columns[name] = np.pad(part, (0, size - len(part)), constant_values=np.nan)
+    return Table(columns)
+
+
+def _in_float64(values: Sequence[arb | None]) -> Floats:
+    """NaN for what is missing or outside float64's range."""
+    column = np.array([np.nan if value is None else float(value) for value in values])
+    is_zero = np.array([value is not None and value.is_zero() for value in values])
+    return np.where(np.isinf(column) | (np.abs(column) < np.finfo(float).tiny) & ~is_zero, np.nan, column)
+
+
+def _centred(expression: Expression, names: tuple[str, ...], center: Center) -> Target:
     if not isinstance(center, Mapping):
         return Target(expression, names, (_constant(center),) * len(names))
     if unknown := [name for name in center if name not in names]:
@@ -73,7 +128,9 @@ def _constant(value: str | float) -> Expression:
     return constant
 
 
-def _terms(order: int, variables: int) -> Terms:
+def _terms(order: int | None, variables: int) -> Terms:
+    if not isinstance(order, int | np.integer):
+        raise SettingError("order", "missing; give the highest degree" if order is None else "must be a whole number")
     if not 0 <= order <= MOST_ORDER:
         raise SettingError("order", f"must be from 0 to the limit of {MOST_ORDER:,}, not {order}")
     if variables > MAX_VARIABLES:
