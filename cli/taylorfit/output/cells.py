@@ -22,7 +22,7 @@ _LEADING_TABLES = {"descent": "trajectory", "advise": "candidates", "plan": "cel
 
 def leading_table(result: Result) -> Table:
     """The table that stands for a result where there is room for only one."""
-    return result.tables[_LEADING_TABLES.get(result.kind, "coefficients")]
+    return result.tables["pade" if "pade" in result.tables else _LEADING_TABLES.get(result.kind, "coefficients")]
 
 
 def ordered_tables(result: Result) -> list[tuple[str, Table]]:

@@ -288,7 +288,20 @@ def _show_advice(screen: Screen, result: Result) -> None:
 def _show_series(screen: Screen, result: Result) -> None:
     rows = result.coefficients
     terms = ScreenColumn("term", rows["term"], numeric=False)
+    if "estimate" in rows.columns:
+        columns = number_columns(rows, "estimate", "ci_low", "ci_high", digits=_interval_digits(rows))
+        screen.table([terms], columns, [number_columns(rows, "derivative", digits=6)])
+        screen.say(result.facts["method"])
+        return
     screen.table([terms], number_columns(rows, "taylor", "derivative", digits=FULL_DIGITS + 2))
+    if pade := result.tables.get("pade"):
+        screen.say(f"The Padé approximant {result.config['pade']}, in the same powers:")
+        columns = number_columns(pade, "numerator", "denominator", digits=FULL_DIGITS + 2)
+        screen.table(number_columns(pade, "order"), columns)
+        poles = pade[np.isfinite(pade["pole_real"])]
+        screen.say("Its poles, the nearest first:" if poles else "It has no poles.")
+        if poles:
+            screen.table([], number_columns(poles, "pole_real", "pole_imag", digits=FULL_DIGITS))
 
 
 def _show_plan(screen: Screen, result: Result) -> None:
