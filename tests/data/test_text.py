@@ -1,7 +1,6 @@
 """Text files as people save them. Each case runs through the row-by-row reader and through the bulk one."""
 
 import hashlib
-import os
 import random
 import subprocess
 import sys
@@ -181,9 +180,9 @@ def test_a_mistyped_row_is_an_error_wherever_it_stands(read, header, place, row)
         ("x\ty\n1\t2\n2\t3\n3,4\n4\t5\n", {}, "line 4: '3,4'"),
         ("name x y\nNew York 1 2\nParis 2 3\nSan Jose 3 4\n", {}, "line 3"),
         ("y value x value\n1 2\n3 4\n", {}, "y before x"),
-        ("x,y\n1,2\n2,3\n\nt,v\n5,6\n7,8\n", {}, "line 5.*one table"),
-        ("# T R\n1 2\n2 3\n\n\n# B V\n5 6\n", {}, "line 6: '# B V'.*one table"),
-        ("# time,volts\n1,2\n# time,amps\n5,6\n", {}, "line 3: '# time,amps'"),
+        ("x,y\n1,2\n2,3\n\nt,v\n5,6\n7,8\n", {}, "2 tables.*2: lines 6 to 7, under 't,v'.*data.table"),
+        ("# T R\n1 2\n2 3\n\n\n# B V\n5 6\n", {}, "2 tables.*'# B V'"),
+        ("# time,volts\n1,2\n# time,amps\n5,6\n", {}, "2 tables.*'# time,amps'"),
         ("x,1..5\n" + ROWS, {}, "line 1.*'1..5'"),
         ("O 4\n" + ALIGNED, {}, "line 1.*'O'"),
         ("T R\nRun 4\n" + ALIGNED, {}, "line 2.*'Run'"),
@@ -306,9 +305,6 @@ def test_damaged_files_read_alike_small_and_large(tmp_path, monkeypatch):
 def test_what_is_no_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="folder"):
         read_data(DataSpec(tmp_path))
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(InputError, match="pipe.*save the data to a file"):
-        read_data(DataSpec(tmp_path / "pipe"))
     with pytest.raises(InputError, match="absent.csv: cannot read"):
         read_data(DataSpec(tmp_path / "absent.csv"))
 

@@ -20,8 +20,9 @@ from taylorfit.config.view import (
     real,
     shared,
 )
-from taylorfit.data.dataset import LABEL, Column, DataSet, DataSpec, matches
+from taylorfit.data.dataset import LABEL, STDIN, Column, DataSet, DataSpec, matches
 from taylorfit.data.distributions import DISTRIBUTIONS, Distribution, Grid, Plan, build_distribution
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression, number, substitute, variable, walk
 
@@ -37,7 +38,7 @@ def space(view: View) -> tuple[tuple[str, ...], tuple[Expression, ...], Expressi
 @shared
 def source(view: View) -> Plan | DataSet:
     if data := data_set(view):
-        return data
+        return data if data.y_name else _labelled(view, data)
     return Plan(_distributions(view), _grid_size(view) or _size(view))
 
 
@@ -68,9 +69,19 @@ def _only_variable(view: View) -> str:
 def center(view: View) -> tuple[Expression, ...]:
     node, names = view.setting("center"), variables(view)
     if isinstance(node.value, str):
-        return (constant(view, node),) * len(names)
+        return tuple(_position(view, node, name) for name in names)
     check_are_variables(node, names)
-    return tuple(constant(view, given) if (given := node.at(name)) else number(0) for name in names)
+    return tuple(_position(view, given, name) if (given := node.at(name)) else number(0) for name in names)
+
+
+def _position(view: View, node: Node, name: str) -> Expression:
+    """A constant, or for an input of dates or times one of those."""
+    data, moment = data_set(view), read_time(node.value)
+    if data is None or moment is None:
+        return constant(view, node)
+    if name not in data.clocks or data.clocks[name].is_date != moment.is_date:
+        raise node.error(f"is a {'date' if moment.is_date else 'time'}, but {shown(name)} is no column of those")
+    return number(data.clocks[name].position(moment))
 
 
 @shared
@@ -159,30 +170,72 @@ def data_set(view: View) -> DataSet | None:
     keys = {key: value for key, value in plain(node).items() if key not in ("covariance", "systematic")}
     if "file" not in keys:
         raise node.error("needs a file")
-    if "x" in keys:
-        keys["x"] = tuple(keys["x"]) if isinstance(keys["x"], list) else (keys["x"],)
-    spec = DataSpec(Path(keys.pop("file")), **keys)
+    keys = {key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()}
+    if not isinstance(keys.get("x", ()), tuple):
+        keys["x"] = (keys["x"],)
+    if (table := node.at("table")) and not word(table):
+        keys["table"] = count(view, table)
+    path = Path(keys.pop("file"))
+    spec = DataSpec(STDIN if path.name == "-" else path, **keys)
+    spec = replace(spec, parameters=_parameters(view, spec), has_target=_has_target(view))
     covariance, systematic = node.at("covariance"), node.at("systematic")
     if covariance and node.at("sigma"):
         raise covariance.error("does not go with data.sigma, as the matrix holds the variances too")
     for file in filter(None, (node.at("file"), covariance)):
-        if not os.path.exists(file.value):
+        if Path(file.value).name != "-" and Path(file.value) != STDIN and not os.path.exists(file.value):
             raise file.error(f"there is no file {shown(file.value, 1000)}")
     errors, columns = _systematic(view, systematic, _read(view, spec)) if systematic else ((), ())
     return _with_errors(view, replace(spec, extra=columns), covariance.value if covariance else None, errors)
+
+
+def _has_target(view: View) -> bool:
+    """Without reading the key, so that a sweep of targets reads the file once."""
+    return bool(view.root.at("target")) or any(axis.path == ("target",) for axis in view.axes)
+
+
+def _parameters(view: View, spec: DataSpec) -> tuple[tuple[str, Expression], ...]:
+    words = dict.fromkeys(re.findall(r"[^\W\d]\w*", " ".join(spec.given)))
+    view.names_used.update(words)
+    return tuple((name, constant(view, node)) for name in words if (node := view.find("parameters", name)))
+
+
+@shared
+def _labelled(view: View, data: DataSet) -> DataSet:
+    """Inputs alone, with the target's values for labels."""
+    from taylorfit.data.selection import with_labels
+
+    if real(view, view.setting("noise")):
+        raise view.error("noise", "is the known error of a table's labels, and this table has inputs alone")
+    target = _target(view)
+    assert target is not None
+    try:
+        return with_labels(data, target)
+    except InputError as error:
+        raise view.error("target", str(error)) from None
 
 
 @shared
 def _read(view: View, spec: DataSpec) -> DataSet:
     from taylorfit.data.reader import read_data
 
-    return read_data(spec)
+    return read_data(replace(spec, content=_piped(view, spec.file)))
+
+
+@shared
+def _piped(view: View, path: Path | None) -> bytes | None:
+    from taylorfit.data.reader import piped, reading
+
+    assert path is not None
+    with reading(path):
+        return piped(path)
 
 
 @shared
 def _with_errors(view: View, spec: DataSpec, covariance: str | None, systematic: tuple[Expression, ...]) -> DataSet:
     if systematic:
-        return replace(_with_errors(view, spec, covariance, ()), systematic=systematic)
+        data = _with_errors(view, spec, covariance, ())
+        curves = tuple(replace(curve, systematic=systematic) for curve in data.curves)
+        return replace(data, systematic=systematic, curves=curves)
     if covariance is None:
         return _read(view, spec)
     from taylorfit.data.covariance import with_covariance
@@ -197,7 +250,7 @@ def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression
         error = _in_columns(view, item, data)
         for name in error.names:
             place = _place(view, item, name, data)
-            if place == data.places[len(data.x_names)]:
+            if place is None or place == data.places[len(data.x_names)]:
                 error = substitute(error, {name: variable(LABEL)})
             else:
                 columns[name] = Column(place, name)
@@ -216,16 +269,16 @@ def _in_columns(view: View, node: Node, data: DataSet) -> Expression:
     return expression if expression.names else constant(view, node)
 
 
-def _place(view: View, node: Node, name: str, data: DataSet) -> int:
-    """The column of that name; failing that, y is the label and x the only input."""
+def _place(view: View, node: Node, name: str, data: DataSet) -> int | None:
+    """The column of that name; failing that, y is the label and x the only input. None is a label of no one column."""
     found = matches(name, data.header)
     if len(found) > 1:
         raise node.error(f"columns {found[0] + 1} and {found[1] + 1} are both named {shown(name)}")
     if found:
         return found[0]
     inputs = len(data.x_names)
-    known = {"y": data.places[inputs]} | ({"x": data.places[0]} if inputs == 1 else {})
-    known |= zip(data.x_names, data.places, strict=False)
+    known = dict(zip(data.x_names, data.places, strict=False)) | ({"x": data.places[0]} if inputs == 1 else {})
+    known = {"y": data.places[inputs]} | {key: place for key, place in known.items() if place is not None}
     if name not in known:
         names = [*filter(None, data.header)] or [*known]
         cause = f"{shown(name)} is neither a parameter nor one of the columns, {listed(names, 'and')}"

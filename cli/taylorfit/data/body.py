@@ -1,137 +1,184 @@
-"""The one place that decides what a row of the table means: data, a gap, something to skip, or an error."""
+"""The one place that decides what a row means.
+
+A file is blocks of numbers with text between them. The text either only repeats the heading or remarks on the rows, and
+the table goes on, or it heads another table.
+"""
 
 import math
+import re
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from taylorfit.data.cells import (
-    SPACE,
-    Row,
-    find_notation,
-    is_missing,
-    is_name,
-    is_number,
-    resembles_number,
-)
-from taylorfit.data.dataset import DataSpec, FileColumns, choose_columns, counted, missing_note, places, quoted
-from taylorfit.data.layout import (
-    find_footer,
-    find_header,
-    find_shape,
-    is_second_header,
-    names_in_comment,
-)
+from taylorfit.data.cells import SPACE, Row, find_notation, is_missing, is_name, is_number, resembles_number
+from taylorfit.data.choice import Choice
+from taylorfit.data.dataset import Cells, Column, DataSpec, Layout, Rows, Texts, counted, places, quoted
+from taylorfit.data.layout import SUMMARY, find_table, is_second_header, names_in_comment, starts_table
 from taylorfit.errors import InputError
 
-_ONE_TABLE = "Keep one table to a file"
+_PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,99}(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?\0)*", re.A)
+_FIRST_WORD = re.compile(r"\W*([^\W\d]*)")
 
 
 class Body:
-    """Learns a table's layout from its first rows, then gathers the used columns row by row."""
+    """Learns one table's layout from its first rows, then gathers the wanted columns."""
 
-    def __init__(self, head: Sequence[Row], separator: str | None, spec: DataSpec) -> None:
-        self.shape = shape = find_shape(head, separator)
-        self.header = find_header(head, shape, spec)
-        self.width = max(shape.width, len(self.header.names))
-        self.has_sigma = spec.sigma is not None
-        names = [" ".join(name.split()) for name in self.header.names]
-        names += [""] * (self.width - len(names))
-        rows = [row for row in head if row.line >= self.header.start and shape.is_data(row)]
-        numeric = [
-            place
-            for place, name in enumerate(names)
-            if place in shape.numeric or name and _is_sparse_numbers(_cells_at(rows, place))
-        ]
-        self._names = names
-        self.columns = choose_columns(names, numeric, spec)
-        self._places = [place for place, _ in self.columns]
-        whole = [row for row in rows if len(row.cells) >= shape.reach]
-        self.notation = find_notation([_cells_at(whole, place) for place in self._places], separator, spec.decimal)
-        self.values = [array("d") for _ in self.columns]
-        above = [row for row in head if row.line < self.header.start]
-        self._preamble = [row for row in above if row.has_content and row.line != self.header.line]
-        self._heading = {tuple(row.cells) for row in above if not shape.is_data(row) or row.line == self.header.line}
-        self._has_commented_header = any(row.is_comment and row.line == self.header.line for row in above)
-        self._last_line = math.inf
-        self._footer: list[Row] = []
-        self.missing: list[int] = []
-        self.kept_before: list[int] = []
-        """For each line of `missing`, the number of points above it."""
-        self._repeated: list[int] = []
-        self._short: list[int] = []
-        self._commented: list[int] = []
+    def __init__(self, head: Sequence[Row], separator: str | None, spec: DataSpec, before: "Body | None") -> None:
+        self.shape, self.header = shape, header = find_table(head, separator, spec)
+        self.above = [row for row in head if row.line < header.start and (row.has_content or row.is_comment)]
+        self.width = max(shape.width, len(header.names))
+        self.names: list[str] = [" ".join(name.split()) for name in header.names]
+        self.names += [""] * (self.width - len(self.names))
+        has_header = header.names and (not header.is_comment or before and is_second_header(self.names, before.names))
+        if before and not has_header and before.width == self.width:
+            self.names = before.names
+        rows = [row for row in head if row.line >= header.start and shape.is_data(row)]
+        numeric = {*shape.numeric}
+        numeric |= {n for n, name in enumerate(self.names) if name and n not in numeric and _has_numbers(rows, n)}
+        self.choice: Choice | InputError
+        try:
+            self.choice = Choice(Layout(self.names, sorted(numeric), shape.example.at(range(self.width))), spec)
+            self.columns = self.choice.wanted
+        except InputError as error:  # it may not be the table that is wanted
+            self.choice, self.columns = error, [Column(shape.numeric[0], self.names[shape.numeric[0]])]
+        self._places = [column.place for column in self.columns]
+        self.texts = {index: Texts() for index, column in enumerate(self.columns) if column.is_text}
+        whole = [row.at(self._places) for row in rows if len(row.cells) >= shape.reach]
+        samples = [cells for index, cells in enumerate(zip(*whole, strict=True)) if index not in self.texts]
+        self.notation = find_notation(samples, separator, spec.decimal)
+        self.is_wanted = self.keeps_digits = True
+        self.values, self.lines = [array("d") for _ in self.columns], array("i")
+        self.gap: list[Row] = []
+        """The text since the last row of numbers."""
+        self._has_title = False
+        self._heading = {tuple(row.cells) for row in self.above if not shape.is_data(row) or row.line == header.line}
+        self._title_words = {_first_word(row) for row in self.above if row.line != header.line} - {""}
+        self._wanted = spec.given
+        self._pending: list[list[str]] = []
+        self._digits: list[list[str]] = []
+        self._remarks: dict[str, list[int]] = {}
 
-    def find_end(self, rows_from_end: Iterable[Row]) -> int | None:
-        """The first line of the footer, if there is one."""
-        self._last_line, self._footer = find_footer(rows_from_end, self.shape)
-        return self._footer[0].line if self._footer else None
+    def add(self, row: Row) -> bool:
+        """Take the next row, unless it is the first of another table. `gap` then holds that table's heading."""
+        if row.line < self.header.start or not (row.has_content or row.is_comment):
+            return True
+        if self.lines and self._is_text(row):
+            self.gap.append(row)
+            self._has_title |= not (row.is_comment or tuple(row.cells) in self._heading or self._may_be_data(row))
+            return True
+        if self.gap and self._gap_heads_table(row):
+            return False
+        if self.gap:
+            self._close_gap()
+        self._read(row)
+        return True
 
-    def read_all(self, rows: Sequence[Row]) -> FileColumns:
-        """The table of a file that is small enough to hold as rows, with every number's own digits."""
-        end = self.find_end(reversed(rows)) or math.inf
-        inside = (row for row in rows if self.header.start <= row.line < end)
-        found = {row.line: numbers for row in inside if (numbers := self.read(row))}
-        self.kept_before = np.searchsorted(list(found), self.missing).tolist()
-        digits = list(zip(*found.values(), strict=True))
-        for values, column in zip(self.values, digits, strict=False):
-            values.extend(map(float, column))
-        return self.table()._replace(spelling=digits)
+    # Text between the numbers
 
-    def read(self, row: Row) -> list[str] | None:
-        """The row's used cells as Python writes numbers, or None for a row that holds no point."""
-        if not row.has_content:
-            if row.is_comment:
-                self._check_comment(row)
-            return None
-        if tuple(row.cells) in self._heading:
-            self._repeated.append(row.line)
-            return None
-        if len(row.cells) != self.width:
+    def _is_text(self, row: Row) -> bool:
+        if row.is_comment or tuple(row.cells) in self._heading:
+            return True
+        if self._has_title:
+            return not starts_table(row, self.shape, self.gap, self._wanted)
+        is_title = 0 in self.shape.numeric and is_name(row.cells[0]) and _first_word(row) in self._title_words
+        return is_title or not self.shape.is_data(row) or self._is_summary(row)
+
+    def _is_summary(self, row: Row) -> bool:
+        """Not where the first row has such a label too. After the numbers, `max` may also remark on a point."""
+        label = SUMMARY.search(row.text) and next(filter(None, map(SUMMARY.fullmatch, row.cells)), None)
+        if not label or any(map(SUMMARY.fullmatch, self.shape.example.cells)):
+            return False
+        if self.gap or row.line > self.lines[-1] + 1 or label.string == next(filter(None, row.cells)):
+            return True
+        return not (label["extreme"] or any(self.shape.example.at([row.cells.index(label.string)])))
+
+    def _may_be_data(self, row: Row) -> bool:
+        """A summary or a label without numbers is a row like any other if more rows follow."""
+        is_bare_label = len(row.cells) == self.width and all(map(is_missing, row.at(self.shape.numeric)))
+        return is_bare_label or self.shape.is_data(row) and self._is_summary(row)
+
+    def _gap_heads_table(self, row: Row) -> bool:
+        """By a title, by other names for the columns, or by an input that starts over."""
+        comments = [other for other in self.gap if other.is_comment and tuple(other.cells) not in self._heading]
+        if self._has_title or any(_first_word(comment) in self._title_words for comment in comments):
+            return True
+        names = [found for comment in comments if (found := names_in_comment(comment, self.shape))]
+        if self.header.is_comment and any(
+            own != self.header.names and is_second_header(own, self.names) for own in names
+        ):
+            return True
+        remarks = [other for other in self.gap if other.is_comment and self.shape.numbers_in(other) < 2]
+        header = [other.cells for other in self.above if other.line == self.header.line]
+        repeats_header = not comments and any(other.cells in header for other in self.gap)
+        return bool(remarks) and not repeats_header and self._starts_over(row)
+
+    def _starts_over(self, row: Row) -> bool:
+        """Whether the input is back at its first value, or has run one way and is now nearer that than its last."""
+        self._flush()
+        values, new = np.frombuffer(self.values[0]), float(self._cell(row, 0))
+        if new == values[0] != values[-1] and values[-1] != values[1] or len(values) < 3:
+            return len(values) > 1 and new == values[0] != values[-1]
+        if not abs(new - values[0]) < abs(new - values[-1]):
+            return False
+        return not (np.diff(values[-1000:]) * (values[-1] - values[0]) < 0).any()
+
+    def _close_gap(self) -> None:
+        gap, self.gap = self.gap, []
+        for row in gap:
+            if tuple(row.cells) in self._heading:
+                self._remark("Read the parts between headings as one table", row)
+            elif not row.is_comment:
+                self._read(row)
+            else:
+                self._note_comment(row)
+
+    def _note_comment(self, row: Row) -> None:
+        if 0 not in self.shape.numeric and self.shape.numbers_in(row) > 1:
+            self._remark("Skipped rows of numbers whose label starts like a comment", row)
+        elif self.header.is_comment and not self.gap and names_in_comment(row, self.shape):
+            self._remark("Read the parts between headings as one table", row)
+
+    def _remark(self, remark: str, row: Row) -> None:
+        self._remarks.setdefault(remark, []).append(row.line)
+
+    # Rows of numbers
+
+    def _read(self, row: Row) -> None:
+        if len(row.cells) != self.width and self.is_wanted:
             self._check_width(row)
         cells = row.at(self._places)
-        try:
-            numbers = [self._number(row, cell, index) for index, cell in enumerate(cells) if not is_missing(cell)]
-        except InputError:
-            for index, cell in enumerate(cells):  # in `x,1..5` the slip is to blame, not the name
-                if resembles_number(cell) and not is_name(cell):
-                    self._number(row, cell, index)
-            raise
-        if len(numbers) < len(cells):
-            self.missing.append(row.line)
-            return None
-        if self.has_sigma and float(numbers[-1]) <= 0:
-            raise self._error(row, -1, f"sigma must be positive, not {quoted(cells[-1])}")
-        return numbers
+        if self.texts or self.notation.mark != "." or not _PLAIN_NUMBERS.fullmatch("\0".join(cells) + "\0"):
+            try:
+                cells = [self._cell(row, index) for index in range(len(cells))]
+            except InputError:
+                for index, cell in enumerate(cells):  # in `x,1..5` the slip is to blame, not the name
+                    if resembles_number(cell) and not is_name(cell):
+                        self._cell(row, index)
+                raise
+        self._pending.append(cells)
+        self.lines.append(row.line)
+        if len(self._pending) * len(cells) > 100_000:
+            self._flush()
 
-    def _check_comment(self, row: Row) -> None:
-        """A comment may be a row with a label such as #1, or the header of another table."""
-        if 0 not in self.shape.numeric and self.shape.numbers_in(row) > 1:
-            self._commented.append(row.line)
-        elif self._has_commented_header and row.line < self._last_line and (names := names_in_comment(row, self.shape)):
-            is_new = tuple(row.cells) not in self._heading and names != self.header.names
-            if is_new and is_second_header(names, self.header.names):
-                raise InputError(
-                    f"{self.shape.unit} {row.line}: {quoted(row.text)} names other columns than "
-                    f"{self.shape.unit} {self.header.line}. {_ONE_TABLE}"
-                )
-            self._repeated.append(row.line)
-
-    def _number(self, row: Row, cell: str, index: int) -> str:
+    def _cell(self, row: Row, index: int) -> str:
+        """As Python writes numbers; for text, its place among the column's texts."""
+        [cell] = row.at([self._places[index]])
+        if index in self.texts:
+            return str(self.texts[index].code(cell))
         try:
-            number = self.notation.read(cell)
+            number = "nan" if is_missing(cell) else self.notation.read(cell)
+            if math.isinf(float(number)):
+                raise InputError(f"{quoted(cell)} is too large for float64")
         except InputError as error:
-            is_remark = not resembles_number(row.cells[0]) and (cell == row.cells[0] or not self.shape.is_data(row))
-            hint = f". {_ONE_TABLE}, and start a title or remark with #" if is_remark else ""
-            raise self._error(row, index, f"{error}{hint}") from None
-        value = float(number)
-        if math.isinf(value):
-            raise self._error(row, index, f"{quoted(cell)} is too large for float64")
-        return number if value else "0"  # 1e-999999999 must not reach exact arithmetic
-
-    def _error(self, row: Row, index: int, cause: str) -> InputError:
-        return InputError(f"{self.shape.unit} {row.line}, column {quoted(self.columns[index].name)}: {cause}")
+            if not self.is_wanted:
+                return "nan"
+            hint = ". If this is a title or remark, start it with #" * (
+                0 in self.shape.numeric and is_name(row.cells[0])
+            )
+            name = quoted(self.columns[index].name)
+            raise InputError(f"{self.shape.unit} {row.line}, column {name}: {error}{hint}") from None
+        return number if float(number) else "0"  # 1e-999999999 must not reach exact arithmetic
 
     def _check_width(self, row: Row) -> None:
         """Refuse a row in which a separator too many or too few may have moved numbers to other columns."""
@@ -140,14 +187,14 @@ class Body:
         if len(row.cells) > self.width:
             is_wrong = is_number(row.cells[self.shape.reach])
         else:
-            is_wrong = is_short and not self._may_end_early(row, has_used_cells) and self.shape.is_data(row)
+            is_wrong = is_short and not self._may_end_early(row, has_used_cells)
         if is_wrong:
             raise InputError(
                 f"line {row.line}: {quoted(row.text)} has {counted(len(row.cells), 'cell')}, but the table has "
                 f"{self.width} columns. Check its separators (data.separator), and write NA for a missing value"
             )
         if is_short and has_used_cells:
-            self._short.append(row.line)
+            self._remark("Used rows that have too few cells", row)
 
     def _may_end_early(self, row: Row, has_used_cells: bool) -> bool:
         """Blanks and tabs at a line's end are easily lost, but between blanks a gap may be in any column."""
@@ -157,33 +204,57 @@ class Body:
         has_stray_comma = "," in row.text and self.notation.mark != ","
         return self.shape.separator in (SPACE, "\t") and not has_all_numbers and not has_stray_comma
 
-    def table(self) -> FileColumns:
-        values = [np.frombuffer(column) for column in self.values]
-        dropped = [kept + earlier for earlier, kept in enumerate(self.kept_before)]
-        return FileColumns(self.columns, values, self._notes(), self._names, dropped)
+    def extend(self, columns: Sequence[np.ndarray], first_line: int) -> None:
+        """Take consecutive rows that are beyond doubt."""
+        self._flush()
+        self._append(columns)
+        self.lines.frombytes(np.arange(first_line, first_line + len(columns[0]), dtype=np.int32).view(np.uint8).data)
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._digits += self._pending * self.keeps_digits
+            self._append(np.array(self._pending, object).T.astype(float, order="C"))
+            self._pending = []
+
+    def _append(self, columns: Sequence[np.ndarray] | np.ndarray) -> None:
+        for gathered, column in zip(self.values, columns, strict=True):
+            gathered.frombytes(column.view(np.uint8).data)
+
+    # The finished table
+
+    def rows(self) -> Rows:
+        """Hands the values over."""
+        self._flush()
+        digits = np.array(self._digits, object).T if self._digits else [None] * len(self.columns)
+        cells = {
+            column: Cells(np.frombuffer(values), own, list(self.texts.get(index, ())))
+            for index, (column, values, own) in enumerate(zip(self.columns, self.values, digits, strict=True))
+        }
+        self.values = []
+        return Rows(cells, np.frombuffer(self.lines, np.int32), self._notes(), self.shape.unit)
 
     def _notes(self) -> list[str]:
-        unit = self.shape.unit
-        notes = [missing_note(unit, self.missing)] if self.missing else []
-        notes += [self.header.note] if self.header.note else []
-        remarks = {
-            "Skipped numbers above the table": [row.line for row in self._preamble if self.shape.numbers_in(row) > 1],
-            "Read the parts between headings as one table": self._repeated,
-            "Used rows that have too few cells": self._short,
-            "Skipped rows of numbers whose label starts like a comment": self._commented,
-        }
-        notes += [f"{remark} ({places(unit, lines)})." for remark, lines in remarks.items() if lines]
-        units = [row for row in self._preamble if 0 < self.header.line < row.line]
-        for rows, where in ((units, "below the header"), (self._footer, "below the data")):
+        unit, header = self.shape.unit, self.header
+        preamble = [row for row in self.above if row.has_content and row.line != header.line]
+        for row in preamble:
+            if self.shape.numbers_in(row) > 1:
+                self._remark("Skipped numbers above the table", row)
+        for row in self.gap:
+            if row.is_comment:
+                self._note_comment(row)
+        notes = [header.note] if header.note else []
+        notes += [f"{remark} ({places(unit, lines)})." for remark, lines in self._remarks.items()]
+        units, footer = [row for row in preamble if 0 < header.line < row.line], [r for r in self.gap if r.has_content]
+        for rows, where in ((units, "below the header"), (footer, "below the data")):
             if rows:
                 notes.append(f"Skipped {places(unit, [row.line for row in rows])} {where}: {quoted(rows[0].text)}.")
         return notes
 
 
-def _cells_at(rows: Sequence[Row], place: int) -> list[str]:
-    return [row.cells[place] for row in rows if place < len(row.cells)]
+def _first_word(row: Row) -> str:
+    return _FIRST_WORD.findall(row.text[:80])[0].lower()
 
 
-def _is_sparse_numbers(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)]
+def _has_numbers(rows: Sequence[Row], place: int) -> bool:
+    filled = [cell for row in rows for cell in row.at([place]) if not is_missing(cell)]
     return 2 * sum(map(resembles_number, filled)) > len(filled)

@@ -1,82 +1,91 @@
-"""Reading a large file's ordinary rows with polars. Every other row goes to `Body.read`, as in a small file."""
+"""Reading a large file's ordinary rows with polars. Every other row goes to `Body.add`, as in a small file."""
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from taylorfit.data.body import Body
-from taylorfit.data.cells import (
-    COMMENT_MARKS,
-    SPACE,
-    make_row,
-)
+from taylorfit.data.cells import COMMENT_MARKS, SPACE, make_row
+from taylorfit.data.layout import SUMMARY
 from taylorfit.polynomial.balls import Floats
 
-_COMMENT = rf"^\s*({'|'.join(COMMENT_MARKS)})"
+_COMMENT_OR_SUMMARY = rf"(?i)^\s*({'|'.join(COMMENT_MARKS)}|{SUMMARY.pattern}$)"
 _WORD_OR_DATE = r"^\s*(\p{L}|$)|\d[-:/]\d|^\d+[.,]\d\d?[.,]\d+$"
+_SWAP = str.maketrans(".,", ",.")
 
 
-def read_block(block: str, first_line: int, separator: str, body: Body) -> int:
-    """Add a block's rows to the body, and return the number of its lines."""
-    data = block.replace("−", "-").encode(errors="replace")
-    columns, is_ordinary = _parse(data, separator, body)
-    if not is_ordinary.all():
-        lines = block.split("\n")
-        values, is_kept = np.array(columns), is_ordinary.copy()
-        for index in np.flatnonzero(~is_ordinary).tolist():
-            if lines[index] and (numbers := body.read(make_row(first_line + index, lines[index], separator))):
-                values[:, index], is_kept[index] = [float(number) for number in numbers], True
-        columns = [column[is_kept] for column in values]
-        gaps = np.array(body.missing[len(body.kept_before) :], np.intp) - first_line
-        body.kept_before += (len(body.values[0]) + np.cumsum(is_kept)[gaps]).tolist()
-    for gathered, column in zip(body.values, columns, strict=True):
-        gathered.frombytes(column.view(np.uint8).data)
-    return len(is_ordinary)
+def read_piece(piece: str, first_line: int, body: Body) -> tuple[int, int]:
+    """Add whole lines to the body as far as its table goes. Gives the number of characters and of lines taken."""
+    separator = body.shape.separator or ""
+    columns, is_ordinary = _parse(piece, separator, body)
+    headers = [row.text for row in body.above if row.line == body.header.line and body.shape.is_data(row)]
+    if is_ordinary.all() and not body.gap and not headers:
+        body.extend(columns, first_line)
+        return len(piece), len(is_ordinary)
+    lines, index = piece.split("\n"), 0
+    if headers:  # one of numbers, which may come again
+        is_ordinary &= [line.strip() not in headers for line in lines[:-1]]
+    for stop in [*np.flatnonzero(~is_ordinary).tolist(), len(is_ordinary)]:
+        while index < min(stop + 1, len(is_ordinary)):
+            if index < stop and not body.gap:
+                body.extend([column[index:stop] for column in columns], first_line + index)
+                index = stop
+            elif not lines[index] or body.add(make_row(first_line + index, lines[index], separator)):
+                index += 1
+            else:
+                return sum(map(len, lines[:index])) + index, index
+    return len(piece), index
 
 
-def _parse(data: bytes, separator: str, body: Body) -> tuple[list[Floats], NDArray[np.bool_]]:
+def _parse(piece: str, separator: str, body: Body) -> tuple[list[Floats], NDArray[np.bool_]]:
     """The used columns, a value for each line, and which lines are beyond doubt."""
-    frame = _frame(data, separator, body)
-    columns = [np.asarray(frame[str(place)].to_numpy(), np.float64) for place, _ in body.columns]
-    reach = body.shape.reach
-    is_ordinary = np.ones(frame.height, bool)
-    for cells in (frame["0"], frame[str(reach - 1)]):
-        if cells.dtype == pl.String:
-            is_ordinary &= ~cells.str.contains(_COMMENT).fill_null(False).to_numpy()
-    is_ordinary &= frame[str(reach - 1)].is_not_null().to_numpy()
+    # The first fraction must go to the body, which learns the decimal mark from it.
+    number = pl.Float64 if body.notation.mark else pl.Int64
+    frame, reach = _frame(piece, separator, body, number), body.shape.reach
+    doubts = [frame[str(reach - 1)].is_null()]
+    doubts += [cells.str.contains(_COMMENT_OR_SUMMARY) for cells in frame if _holds_text(cells)]
+    if 0 in body.shape.numeric and _holds_text(frame["0"]):
+        doubts.append(~frame["0"].str.contains(r"^\s*[-+.]?\d"))
     if (beyond := frame[str(reach)]).count():  # a number there may have been pushed out by a separator too many
-        is_ordinary &= beyond.cast(pl.String).str.contains(_WORD_OR_DATE).fill_null(True).to_numpy()
-    for column in columns:
-        is_ordinary &= np.isfinite(column)
-    if body.has_sigma:
-        is_ordinary &= columns[-1] > 0
-    return columns, is_ordinary
+        doubts.append(~beyond.cast(pl.String).str.contains(_WORD_OR_DATE))
+    is_ordinary = ~np.logical_or.reduce([doubt.fill_null(False).to_numpy() for doubt in doubts])
+    columns = {}
+    for index, column in enumerate(body.columns):
+        if not column.is_text:
+            columns[index] = np.asarray(frame[str(column.place)].cast(number, strict=False).to_numpy(), np.float64)
+            is_ordinary &= np.isfinite(columns[index])
+    if not columns:
+        is_ordinary[:] = False
+    for index, texts in body.texts.items():
+        cells = frame[str(body.columns[index].place)].fill_null("").set(pl.Series(~is_ordinary), "")
+        distinct = cells.unique(maintain_order=True)
+        written = [text.translate(_SWAP) for text in distinct] if body.notation.mark == "," else distinct.to_list()
+        columns[index] = texts.codes(written, cells.cast(pl.Enum(distinct)).to_physical().to_numpy())
+    return [columns[index] for index in range(len(columns))], is_ordinary
 
 
-def _frame(data: bytes, separator: str, body: Body) -> pl.DataFrame:
-    """The used cells, and those that show a comment or a row of the wrong length; null where they are no numbers."""
-    mark, reach = body.notation.mark, body.shape.reach
-    used = {place for place, _ in body.columns}
-    data = _without_padding(data, separator)
-    if b"D" in data:  # Fortran's exponents
-        data = data.replace(b"D+", b"E+").replace(b"D-", b"E-")
+def _holds_text(cells: pl.Series) -> bool:
+    return cells.dtype == pl.String and cells.count() > 0
+
+
+def _frame(piece: str, separator: str, body: Body, number: type[pl.DataType]) -> pl.DataFrame:
+    """Every cell, and one more to show a row that is too long. A used cell is null where it is no number."""
+    if not body.texts:  # which must stay as they are written
+        piece = piece.replace("−", "-")
+        if "D" in piece:  # Fortran's exponents
+            piece = piece.replace("D+", "E+").replace("D-", "E-")
+    data = piece.encode(errors="replace")
+    if separator == SPACE or b'"' not in data:  # within quotes, a blank beside a separator is part of the cell
+        data = _without_padding(data, separator)
     if b'"' in data:
         data = _without_stray_quotes(data, separator)
-    if mark == ",":
+    if body.notation.mark == ",":
         # With the marks swapped, polars reads decimal commas and rejects points.
-        swap = bytes.maketrans(b".,", b",.")
-        data, separator = data.translate(swap), separator.translate(swap)
-    types: list[type[pl.DataType]] = [pl.String] * (max(reach, *used) + 1)
-    for place in used:
-        types[place] = pl.Float64 if mark else pl.Int64  # the first fraction must go to the body, which learns the mark
-    return pl.read_csv(
-        (separator.join(map(str, range(len(types)))) + "\n").encode() + data,
-        separator=separator,
-        schema={str(place): kind for place, kind in enumerate(types)},
-        columns=sorted(used | {0, reach - 1, reach}),
-        ignore_errors=True,
-        truncate_ragged_lines=True,
-    )
+        data, separator = data.translate(bytes.maketrans(b".,", b",.")), separator.translate(_SWAP)
+    numbers = {column.place for column in body.columns} - {body.columns[index].place for index in body.texts}
+    schema = {str(place): number if place in numbers else pl.String for place in range(body.width + 1)}
+    data = (separator.join(schema) + "\n").encode() + data
+    return pl.read_csv(data, separator=separator, schema=schema, ignore_errors=True, truncate_ragged_lines=True)
 
 
 def _without_stray_quotes(data: bytes, separator: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from taylorfit.data.dataset import quoted
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 
 # What one cell holds: a number, a missing value, a mistyped number or text.
@@ -32,7 +33,7 @@ def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _PLAIN = re.compile(r"-?\d{1,99}(?:\.\d{0,99})?(?:[eE][-+]?\d{1,9})?", re.A)
-_DATE_OR_TIME = re.compile(r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])(\d\d?|[A-Za-z]{3})\2\d\d|\d\d?:\d\d|\d{4}-\d\d$")
+_DATE_OR_TIME = re.compile(r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])(\d\d?|[A-Za-z]{3})\2\d\d|\d+:\d\d|\d{4}-\d\d$")
 _MISTYPED = re.compile(
     r"""[-+(<>~≈=$€£'"\s]* (
         [.,]?\d [-+\d.,;:\sOoIlSe]* (\)|%|\*+|\?)?  # digits, with letters that look like them
@@ -113,7 +114,12 @@ class Notation(Struct):
             return cell
         readings = _readings(cell)
         if not readings:
-            raise InputError(f"{quoted(cell)} is not a number")
+            hint = (
+                ", and a date must be written as in 2024-03-31"
+                if _DATE_OR_TIME.match(cell) and not read_time(cell)
+                else ""
+            )
+            raise InputError(f"{quoted(cell)} is not a number{hint}")
         if len(readings) == 2 and readings["."] == readings[","]:
             return readings["."]
         if self.mark is None:
@@ -269,7 +275,7 @@ def _tabs_are_padding(rows: list[Row], widths: dict[str, list[int]]) -> bool:
 
 
 def _has_two_numbers(cells: list[str]) -> bool:
-    numbers = filter(is_number, cells)
+    numbers = (cell for cell in cells if is_number(cell) or read_time(cell))
     return bool(next(numbers, None) and next(numbers, None))
 
 

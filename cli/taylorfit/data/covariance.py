@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from taylorfit.data.cells import Notation, find_notation, find_separator, is_missing, is_name, make_row, split
 from taylorfit.data.dataset import DataSet, DataSpec, counted
-from taylorfit.data.reader import REAL_KINDS, file_digest, open_npy, reading
+from taylorfit.data.reader import REAL_KINDS, file_digest, is_pipe, open_npy, reading
 from taylorfit.data.text import content_lines
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
@@ -31,11 +31,17 @@ LastPlace = Callable[[int, int], float]
 def with_covariance(data: DataSet, path: Path, spec: DataSpec) -> DataSet:
     """The data with the matrix of its used rows. `spec` is the data file's, and lends its encoding and decimal mark."""
     with reading(path):
+        if is_pipe(path):
+            raise InputError("is a pipe; save the covariance matrix to a file")
         if len(data.y) > MAX_ROWS:
             raise InputError(f"the data has {len(data.y):,} rows; with a covariance the limit is {MAX_ROWS:,}")
         matrix, last_place = _read_npy(path) if path.suffix.lower() == ".npy" else _read_text(path, spec)
-        covariance = _checked(matrix, _used_rows(len(matrix), data), last_place)
-        return replace(data, covariance=covariance, digest=f"{data.digest}+{file_digest(path)}")
+        digest = f"{data.digest}+{file_digest(path)}"
+        found = [
+            replace(each, covariance=_checked(matrix, _used_rows(len(matrix), each), last_place), digest=digest)
+            for each in data.curves or [data]
+        ]
+        return replace(found[0], curves=tuple(found), notes=data.notes) if data.curves else found[0]
 
 
 def _read_npy(path: Path) -> tuple[Floats, LastPlace]:
@@ -50,7 +56,8 @@ def _read_npy(path: Path) -> tuple[Floats, LastPlace]:
 
 def _read_text(path: Path, spec: DataSpec) -> tuple[Floats, LastPlace]:
     """Rows of numbers, perhaps with the header and the row names that pandas and R write."""
-    lines = list(islice(content_lines(path, spec.encoding), MAX_ROWS + _SAMPLE_LINES))
+    with path.open("rb") as file:
+        lines = list(islice(content_lines(file, spec.encoding), MAX_ROWS + _SAMPLE_LINES))
     separator = find_separator([text for _, text in lines[-_SAMPLE_LINES:]] or [""], None)
     lines = [(line, text.rstrip().rstrip(separator)) for line, text in lines if _has_content(text, separator)]
     while lines and _is_header(split(lines[0][1], separator), len(lines) - 1):
@@ -115,12 +122,13 @@ def _check_size(size: int) -> None:
 
 
 def _used_rows(size: int, data: DataSet) -> list[int]:
-    used, dropped = len(data.y), set(data.dropped)
+    """The matrix is of all the table's rows, or of just those in use."""
+    used, others = len(data.y), len(data.all_lines) - len(data.y)
     if size == used:
         return list(range(size))
-    if size == used + len(dropped):
-        return [row for row in range(size) if row not in dropped]
-    gaps = f", and {len(dropped):,} more with a missing value" if dropped else ""
+    if size == used + others:
+        return np.searchsorted(data.all_lines, data.lines).tolist()
+    gaps = f", and {others:,} more with a missing value or not chosen" if others else ""
     raise InputError(f"the covariance matrix is {size:,} by {size:,}, but the data has {counted(used, 'row')}{gaps}")
 
 

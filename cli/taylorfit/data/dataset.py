@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
-from taylorfit.errors import InputError
+from taylorfit.data.times import Clock
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Floats
 
@@ -33,48 +35,110 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def places(unit: str, numbers: Sequence[int]) -> str:
+def places(unit: str, numbers: Sequence[int] | NDArray[Any]) -> str:
     """For example `line 4`, or `lines 4, 7, 9, 12, 15, ...`."""
     shown = ", ".join(map(str, numbers[:_LISTED_PLACES])) + (", ..." if len(numbers) > _LISTED_PLACES else "")
     return f"{unit}{'' if len(numbers) == 1 else 's'} {shown}"
 
 
-def missing_note(unit: str, numbers: Sequence[int]) -> str:
-    return f"Left out {counted(len(numbers), 'row')} with a missing value ({places(unit, numbers)})."
-
-
 # Which file to read, and which of its columns.
+
+
+STDIN = Path("/dev/stdin")
+"""Stands for standard input on any system."""
 
 
 class Column(NamedTuple):
     place: int
     """From 0."""
     name: str
+    is_text: bool = False
+    """Whether it is wanted as it is written, and not as numbers."""
 
 
 class DataSpec(Struct, frozen=True):
-    """The config's `data` keys. A column is a name or a number from 1; None leaves a key to be worked out."""
+    """The config's `data` keys. A column is a name, an expression or a number from 1; None leaves a key open."""
 
-    file: Path
+    file: Path | None = None
     x: tuple[str | int, ...] | None = None
-    y: str | int | None = None
+    y: str | int | tuple[str | int, ...] | None = None
     sigma: str | int | None = None
+    where: str | None = None
+    by: str | int | None = None
+    table: int | str | None = None
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | int | None = None
     extra: tuple[Column, ...] = ()
     """No key: further columns to read, for `DataSet.columns`."""
+    parameters: tuple[tuple[str, Expression], ...] = ()
+    """No key: the constants that the expressions may name."""
+    content: bytes | None = None
+    """No key: what came through the file, if it is a pipe that has been read."""
+    has_target: bool = False
+    """No key: whether the inputs alone will do."""
+
+    @property
+    def given(self) -> list[str]:
+        """The names and expressions in the keys that choose columns."""
+        labels = self.y if isinstance(self.y, tuple) else () if self.y == "all" else (self.y,)
+        return [text for text in (*(self.x or ()), *labels, self.sigma, self.by, self.where) if isinstance(text, str)]
 
 
-# What reading a data file gives.
+# What a reader gives.
+
+
+class Cells(NamedTuple):
+    """One column of every row."""
+
+    values: Floats
+    """NaN where a value is missing. In a column of text, places in `texts`."""
+    digits: NDArray[Any] | None = None
+    """Each number as it is written, where that is kept."""
+    texts: Sequence[str] = ()
+
+    def take(self, rows: NDArray[Any] | slice) -> "Cells":
+        return Cells(self.values[rows], None if self.digits is None else self.digits[rows], self.texts)
+
+
+class Texts(dict[str, int]):
+    """The distinct texts of a column, each with its place."""
+
+    def code(self, text: str) -> float:
+        """Few spellings mean a gap here, since `none` or `Na` may well name a group."""
+        text = " ".join(text.split())
+        return np.nan if text in ("", "NA", "N/A", "#N/A", "NaN", "nan", "NaT") else self.setdefault(text, len(self))
+
+    def codes(self, texts: Sequence[str], places: NDArray[Any]) -> Floats:
+        """For rows that are given by their places in `texts`, or NaN."""
+        return np.array([*map(self.code, texts), np.nan])[np.nan_to_num(places, nan=len(texts)).astype(np.intp)]
+
+
+class Layout(NamedTuple):
+    """What is known of a table before its rows are read."""
+
+    names: Sequence[str]
+    """Of every column, empty where it has none."""
+    numeric: Sequence[int]
+    examples: Sequence[str]
+    """A typical cell of each column."""
+
+
+class Rows(NamedTuple):
+    cells: dict[Column, Cells]
+    lines: NDArray[np.int32]
+    notes: Sequence[str] = ()
+    unit: str = "row"
+    spell: Callable[[float], object] = repr
+    """The decimal that a float stands for, where its digits are not kept."""
+
+
+# The points to fit.
 
 
 LABEL = "<label>"
 """The label's name in a systematic error. No name in an expression can equal it."""
-
-Spelling = Sequence[Sequence[str]] | Callable[[float], object]
-"""The columns as the file spells them, or else how to spell a float."""
 
 
 class DataSet(Struct, frozen=True, eq=False):
@@ -82,13 +146,16 @@ class DataSet(Struct, frozen=True, eq=False):
 
     x_names: tuple[str, ...]
     y_name: str
+    """Empty for inputs that await a target's labels."""
     sigma_name: str | None
     x: Floats
     y: Floats
     sigma: Floats | None
     notes: tuple[str, ...]
     digest: str
-    spelling: Spelling = repr
+    spell: Callable[[float], object] = repr
+    digits: Sequence[NDArray[Any] | None] = ()
+    """Of the inputs, y and sigma, as in `Cells`."""
     covariance: Floats | None = None
     """Of the labels in use: symmetric and positive definite."""
     systematic: tuple[Expression, ...] = ()
@@ -96,31 +163,34 @@ class DataSet(Struct, frozen=True, eq=False):
     columns: dict[str, Floats] = field(default_factory=dict)
     header: tuple[str, ...] = ()
     """The name of every column of the file, empty where it has none."""
-    places: tuple[int, ...] = ()
-    """Where the inputs, y and sigma stand in `header`."""
-    dropped: Sequence[int] = ()
-    """Which of the file's rows, from 0, were left out for a missing value."""
+    places: tuple[int | None, ...] = ()
+    """Where the inputs, y and sigma stand in `header`; None for what is no single column."""
+    lines: NDArray[np.int32] = np.zeros(0, np.int32)
+    """Each row's number in the file, from 1."""
+    all_lines: NDArray[np.int32] = np.zeros(0, np.int32)
+    """The same with the rows that are not in use."""
+    unit: str = "row"
+    """What those numbers count: `line` or `row`."""
+    clocks: dict[str, Clock] = field(default_factory=dict)
+    """For each input that is a column of dates or times."""
+    curves: tuple["DataSet", ...] = ()
+    """Where the table holds many. These are then fitted in its place."""
+    curve: dict[str, Any] = field(default_factory=dict)
+    """Of one of many curves: its value in each leading column of the tables."""
 
     def decimals(self) -> list[list[str]]:
         """The inputs, then y, then sigma, as decimal strings that `arb` and `Fraction` read exactly."""
-        if not callable(self.spelling):
-            return [list(map(str, column)) for column in self.spelling]  # flint refuses a subclass of str
         columns = [*self.x, self.y] if self.sigma is None else [*self.x, self.y, self.sigma]
-        return [[str(self.spelling(value)) for value in column.tolist()] for column in columns]
+        digits = self.digits or [None] * len(columns)
+        return [spelled(Cells(*column), self.spell) for column in zip(columns, digits, strict=True)]
 
 
-class FileColumns(NamedTuple):
-    """What the reader of one format returns, in the order of `choose_columns`."""
-
-    chosen: Sequence[Column]
-    columns: Sequence[Floats]
-    notes: Sequence[str]
-    header: Sequence[str]
-    dropped: Sequence[int]
-    spelling: Spelling = repr
+def spelled(cells: Cells, spell: Callable[[float], object]) -> list[str]:
+    written = map(spell, cells.values.tolist()) if cells.digits is None else cells.digits.tolist()
+    return list(map(str, written))  # flint refuses a subclass of str
 
 
-# Choosing the columns to fit.
+# Finding a column by its name.
 
 
 _UNIT_SUFFIX = re.compile(r"[(\[][^()\[\]]*[)\]]$|/.*")
@@ -141,59 +211,3 @@ def matches(wanted: str, names: Sequence[str]) -> list[int]:
             if key and (found := [place for place, name in enumerate(candidates) if name == key]):
                 return found
     return []
-
-
-def choose_columns(names: Sequence[str], numeric: Sequence[int], spec: DataSpec) -> list[Column]:
-    """The extra columns, the inputs, y and sigma. `names` has an entry for every column, empty where it has none."""
-    inputs = spec.x or ()
-    x = [_given("x", wanted, names, f"x{n}" if len(inputs) > 1 else "x") for n, wanted in enumerate(inputs, 1)]
-    y = [] if spec.y is None else [_given("y", spec.y, names, "y")]
-    sigma = [] if spec.sigma is None else [_given("sigma", spec.sigma, names, "sigma")]
-    taken = [column.place for column in x + y + sigma]
-    if repeated := [place for place in taken if taken.count(place) > 1]:
-        raise InputError(f"column {repeated[0] + 1} is used twice among data.x, data.y and data.sigma")
-    keys = [key for key, given in (("x", x), ("y", y)) if not given]
-    defaults = _defaults(keys, names, numeric, taken)
-    return [*spec.extra] + (x or [defaults["x"]]) + (y or [defaults["y"]]) + sigma
-
-
-def _given(key: str, wanted: str | int, names: Sequence[str], unnamed: str) -> Column:
-    is_place = isinstance(wanted, int) and 1 <= wanted <= len(names)
-    if not is_place and (found := matches(str(wanted), names)):
-        return Column(_only(found, key, str(wanted)), str(wanted))
-    if isinstance(wanted, int):
-        if not is_place:
-            raise InputError(f"data.{key} is {wanted}, but the columns are numbered from 1 to {len(names)}")
-        return Column(wanted - 1, names[wanted - 1] or unnamed)
-    if not any(names):
-        raise InputError(f"data.{key} is {quoted(wanted)}, but no header names the columns: give a number from 1")
-    from difflib import get_close_matches
-
-    hint = "".join(f"; did you mean {quoted(name)}?" for name in get_close_matches(wanted, names, 1))
-    raise InputError(f"data.{key}: no column is named {quoted(wanted)}. The columns are {listed(names)}{hint}")
-
-
-def _only(found: list[int], key: str, name: str) -> int:
-    if len(found) > 1:
-        raise InputError(
-            f"columns {found[0] + 1} and {found[1] + 1} are both named {quoted(name)}: give data.{key} as a number"
-        )
-    return found[0]
-
-
-def _defaults(keys: list[str], names: Sequence[str], numeric: Sequence[int], taken: list[int]) -> dict[str, Column]:
-    """The columns named x and y, or else the columns of numbers that are left, if they are just enough."""
-    named = {key: [place for place in matches(key, names) if place not in taken] for key in keys}
-    if all(named.values()):
-        return {key: Column(_only(found, key, key), key) for key, found in named.items()}
-    free = [place for place in numeric if place not in taken]
-    if len(free) > len(keys) and any(names) and not names[free[0]]:
-        del free[0]  # an index, as pandas and R write it
-    if len(free) == len(keys):
-        return {key: Column(place, names[place] or key) for key, place in zip(keys, free, strict=True)}
-    found = counted(len(numeric), "column") + " of numbers"
-    if any(names):
-        found += f" ({listed([names[place] for place in numeric])})"
-    if len(free) < len(keys):
-        raise InputError(f"found only {found}, too few for x and y; if there are more, set data.separator")
-    raise InputError(f"found {found}: say which to use with {' and '.join(f'data.{key}' for key in keys)}")

@@ -3,23 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from taylorfit.data.cells import COMMENT_MARKS, SPACE, Row, is_missing, is_name, is_number, resembles_number, split
 from taylorfit.data.dataset import DataSpec, counted, matches, quoted, without_unit
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
+from taylorfit.expression.parser import parse
 
-# What shape the rows of numbers have, and where they end.
+# What shape the rows of numbers have.
 
 
 HEAD_ROWS = 1000
-"""How many rows, comments and empty ones aside, are searched for the table."""
+"""How many rows, comments and empty ones aside, are searched for a table."""
+_HEAD_NUMBERS = 20_000
+"""Enough to show a layout, so that a very wide table is searched less far."""
 
 _LABEL = re.compile(r"[^\W\d].*[:=]")
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"\W*((grand|sub) ?)?(totals?|totale|sum|summe|somme|gesamt|mean|average|avg|mittelwert|median|count|"
     r"std\.? ?(dev)?|stdev|(?P<extreme>min|max))\W*",
     re.I,
@@ -51,9 +55,11 @@ class Shape(Struct, frozen=True):
         cells = row.cells
         if not row.has_content or (0 in self.numeric and _LABEL.fullmatch(cells[0])):
             return False
+        if 0 in self.numeric and is_name(cells[0]) and 2 * sum(map(resembles_number, cells)) < len(cells) - 1:
+            return False  # a sentence with numbers in it
         if self.separator == SPACE and len(cells) != self.width:
             return 2 * sum(map(resembles_number, cells)) >= len(cells) or self.numbers_in(row) > 1
-        if all(map(is_missing, cells)) or self.numbers_in(row):
+        if all(map(is_missing, cells)) or any(map(resembles_number, row.at(self.numeric))):
             return True
         if self.separator and len(cells) < self.reach:  # perhaps typed with another separator
             return sum(map(resembles_number, words := re.split(r"[,;\s]+", row.text))) > max(1, len(words) / 2)
@@ -63,26 +69,52 @@ class Shape(Struct, frozen=True):
         return sum(map(resembles_number, row.at(self.numeric)))
 
 
-def head(rows: Iterable[Row]) -> list[Row]:
-    """The rows up to the last of the first HEAD_ROWS that have content."""
-    taken, count = [], 0
+def head(rows: Iterable[Row], most: int = HEAD_ROWS) -> list[Row]:
+    """The first rows, with no more than `most` that end in a number."""
+    taken, filled, numeric, numbers = [], 0, 0, 0
     for row in rows:
         taken.append(row)
-        count += row.has_content
-        if count == HEAD_ROWS:
+        filled += row.has_content
+        if row.has_content and is_number(row.cells[-1]):
+            numeric, numbers = numeric + 1, numbers + len(row.cells)
+        if filled == HEAD_ROWS or numeric == most or numbers > _HEAD_NUMBERS and numeric > 4:
             break
     return taken
 
 
+def find_table(rows: Sequence[Row], separator: str | None, spec: DataSpec) -> tuple[Shape, "Header"]:
+    """The first table: that of the commonest kind of row, unless another block of numbers ends above it."""
+    shape = find_shape(rows, separator)
+    above = [row for row in rows if row.line < shape.example.line and (row.has_content or row.is_comment)]
+    for _, group in groupby(above, lambda row: row.is_comment or _kind(row)):
+        block = list(group)
+        if len(block) > 1 and starts_table(block[0], shape, above[: above.index(block[0])], spec.given):
+            for end in (row.line for row in above if row.line > block[-1].line and not shape.is_data(row)):
+                return find_table([row for row in rows if row.line < end], separator, spec)
+    return shape, find_header(rows, shape, spec)
+
+
+def starts_table(row: Row, shape: Shape, above: Sequence[Row], wanted: list[str]) -> bool:
+    """Among text, a row of numbers that has no label, or is like the table's own, or has the wanted names over it."""
+    numbers = sum(bool(is_number(cell) or read_time(cell)) for cell in row.cells)
+    if not row.has_content or numbers < min(2, len(shape.numeric)):
+        return False
+    is_unlabelled = bool(is_number(row.cells[0]) or read_time(row.cells[0])) and 2 * numbers >= len(row.cells)
+    is_named = any(_has_all(wanted or ["x", "y"], other.cells) for other in above[-2:])
+    return is_unlabelled or is_named or _kind(row) == _kind(shape.example)
+
+
+def _kind(row: Row) -> tuple[int, tuple[int, ...]]:
+    return len(row.cells), tuple(place for place, cell in enumerate(row.cells) if resembles_number(cell))
+
+
 def find_shape(rows: Sequence[Row], separator: str | None) -> Shape:
-    kinds = [
-        (row, (len(row.cells), tuple(place for place, cell in enumerate(row.cells) if resembles_number(cell))))
-        for row in rows
-        if row.has_content
-    ]
+    kinds = [(row, _kind(row)) for row in rows if row.has_content]
     for least in (2, 1):
         # Reversed, so that a tie goes to the later kind: preambles come first.
-        counts = Counter(kind for _, kind in reversed(kinds) if len(kind[1]) >= least)
+        counts = Counter(
+            kind for row, kind in reversed(kinds) if len(kind[1]) >= least or kind[1] and any(map(read_time, row.cells))
+        )
         if counts:
             [(commonest, _)] = counts.most_common(1)
             alike = [row for row, kind in kinds if kind == commonest]
@@ -93,39 +125,11 @@ def find_shape(rows: Sequence[Row], separator: str | None) -> Shape:
     raise InputError(f"found no rows of numbers{where}{hint}" if kinds else "holds no data")
 
 
-def find_footer(rows_from_end: Iterable[Row], shape: Shape) -> tuple[int, list[Row]]:
-    """The last line of data, and the remarks and summary rows below it."""
-    last, footer = 0, []
-    # Where the first row has such a label too, the labels are a category and mark no summary.
-    has_summaries = not _summary_label(shape.example)
-    for row in rows_from_end:
-        if row.line <= shape.example.line or shape.is_data(row) and not (has_summaries and _summary_label(row)):
-            last = row.line
-            break
-        if row.has_content:
-            footer.append(row)
-    while footer and footer[-1].line == last + 1 and _is_annotated_point(footer[-1], shape):
-        last = footer.pop().line
-    return last, footer[::-1]
-
-
-def _summary_label(row: Row) -> re.Match[str] | None:
-    return next(filter(None, map(_SUMMARY.fullmatch, row.cells)), None)
-
-
-def _is_annotated_point(row: Row, shape: Shape) -> bool:
-    """After the numbers, `max` may remark on a point, and so may any word in a column that others fill too."""
-    label = _summary_label(row)
-    if not label or not shape.is_data(row) or label.string == next(filter(None, row.cells)):
-        return False
-    return bool(label["extreme"] or any(shape.example.at([row.cells.index(label.string)])))
-
-
 # Reading one row as names or units, and telling such a row from mistyped data.
 
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|(?=.*([^\W\d]|[°%]))\S{0,8}[/°%^·µ²³]\S{0,8}|[kMmcn]?([msgAVKNJW]|Pa|Hz|eV)"
+    r"%?[(\[].*[)\]]|(?=.*([^\W\d]|[°%]))\S{0,8}[/°%^·µ²³]\S{0,8}|[kMmcn]?([msgAVKNJW]|Pa|Hz|eV)"
     r"|(?i:units?|seconds?|met(er|re)s?|volts?|counts)"
 )
 _WORD = re.compile(r"(?![\dOoIlS]+$)[^\W\d]")
@@ -136,7 +140,7 @@ def is_heading(row: Row, shape: Shape) -> bool:
     """Names such as `2θ,I` and units such as `1/cm,1` hold digits, but are no mistyped data."""
     cells = row.at(shape.numeric)
     words = [cell for cell in cells if not resembles_number(cell) and not is_missing(cell)]
-    is_units = all(cell == "1" or cell in words and _UNIT.fullmatch(cell) for cell in cells)
+    is_units = any(map(_UNIT.fullmatch, words)) and set(cells) <= {"1", *words}
     is_whole = len(row.cells) == shape.width or shape.separator != SPACE
     return bool(words) and is_whole and (is_units or all(map(is_name, cells)))
 
@@ -191,11 +195,13 @@ def _uncommented(text: str) -> str:
 def _ways_to_split(text: str) -> Iterator[list[str]]:
     """Names over aligned columns may hold blanks, carry units, or follow a label such as `Data:`."""
     for names in (re.sub(r"^\w+:\s", "", text).strip(), text):
-        yield re.split(r"\s{2,}|\t", names)
+        yield [name.strip(",;") for name in re.split(r"\s{2,}|\t", names)]
+        if mark := re.search(r"[,;]", re.sub(r'"[^"]*"|\([^()]*\)|\[[^\[\]]*\]', "", names)):
+            yield split(names.rstrip(",;"), mark[0])  # and then the blanks are within the names
+            continue
         if '"' not in names:
-            yield [name.strip(",;") for name in _NAME_WITH_UNIT.findall(names)]
+            yield _NAME_WITH_UNIT.findall(names)
         yield split(names, SPACE)
-        yield split(names, ",")
 
 
 # Finding the row that names the columns among the titles, units and comments above the numbers.
@@ -211,6 +217,7 @@ class Header(NamedTuple):
     start: int
     """The line on which the data begin."""
     note: str = ""
+    is_comment: bool = False
 
 
 def find_header(rows: Sequence[Row], shape: Shape, spec: DataSpec) -> Header:
@@ -218,7 +225,7 @@ def find_header(rows: Sequence[Row], shape: Shape, spec: DataSpec) -> Header:
     data = [row for row in rows if row is shape.example or shape.is_data(row) and not is_heading(row, shape)]
     block = _block(rows, data, shape)
     start, widest = block[0].line, max(len(row.cells) for row in block)
-    wanted = [column for column in (*(spec.x or ()), spec.y, spec.sigma) if isinstance(column, str)] or ["x", "y"]
+    wanted = spec.given or ["x", "y"]
     above = [row for row in reversed(rows) if row.line <= shape.example.line and any(row.cells)]
     nearest = next((row for row in above if row.line < start and row.has_content), None)
     if nearest and _omits_row_names(nearest, block, shape, wanted):
@@ -228,7 +235,7 @@ def find_header(rows: Sequence[Row], shape: Shape, spec: DataSpec) -> Header:
         for names in fitting_names(row, shape, widest):
             if _has_all(wanted, names) or _is_pandas_default(names):
                 below = (other.line for other in data if other.line > row.line)
-                return Header(names, row.line, next(below, rows[-1].line + 1))
+                return Header(names, row.line, next(below, rows[-1].line + 1), is_comment=row.is_comment)
     header = _nearest_header([row for row in above if row.line < start], shape, widest, start)
     if nearest and not header:
         _refuse_misfit(nearest, shape, spec, wanted)
@@ -244,7 +251,15 @@ def _block(rows: Sequence[Row], data: list[Row], shape: Shape) -> list[Row]:
 
 
 def _has_all(wanted: list[str], names: list[str]) -> bool:
-    return all(matches(name, names) for name in wanted)
+    """Each is one of the names, or an expression in some of them."""
+    return all(any(matches(name, names) for name in (text, *_names_in(text))) for text in wanted)
+
+
+def _names_in(text: str) -> tuple[str, ...]:
+    try:
+        return parse(text, in_columns=True).names
+    except InputError:
+        return ()
 
 
 def _header_of_numbers(block: list[Row], shape: Shape) -> Header:
@@ -284,7 +299,7 @@ def _nearest_header(above: list[Row], shape: Shape, widest: int, start: int) -> 
         if found and (not names or row.line != found.line - 1):
             break
         if names:
-            found = Header(names, row.line, start)
+            found = Header(names, row.line, start, is_comment=row.is_comment)
             if not may_be_units(names):  # units have the header above them
                 break
         elif shape.separator == SPACE and not is_heading(row, shape):  # higher up, any few words would pass for names
@@ -307,7 +322,7 @@ def _refuse_misfit(row: Row, shape: Shape, spec: DataSpec, wanted: list[str]) ->
     if shape.separator is None:
         return
     place = f"line {row.line}, {quoted(row.text)},"
-    is_asked_for = any(name in wanted for name in (*(spec.x or ()), spec.y)) and _has_all(wanted, row.cells)
+    is_asked_for = bool(spec.given) and _has_all(wanted, row.cells)
     is_header = is_asked_for or shape.separator != SPACE and not any(map(is_number, row.cells))
     if is_header and 1 < len(row.cells) < shape.width:
         raise InputError(

@@ -1,11 +1,13 @@
-"""Reading a data file of any supported format: text, a workbook or a NumPy array."""
+"""Reading a table of any kind: text, a workbook, a NumPy array or columns in memory."""
 
 import hashlib
+import io
 import re
 import stat
+import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
@@ -17,13 +19,17 @@ import numpy as np
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from taylorfit.data.cells import Row, Stored, is_number
-from taylorfit.data.dataset import DataSet, DataSpec, FileColumns, choose_columns, listed, missing_note, quoted
+from taylorfit.data.cells import Row, Stored, is_missing, is_number
+from taylorfit.data.choice import Choice
+from taylorfit.data.dataset import STDIN, Cells, Column, DataSet, DataSpec, Layout, Rows, Texts, listed, quoted
 from taylorfit.data.layout import head
-from taylorfit.data.text import Body, read_text
+from taylorfit.data.selection import select
+from taylorfit.data.tables import Feed, read_tables
+from taylorfit.data.text import read_text
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 
-# Reading a table from a NumPy array file.
+# Arrays
 
 
 REAL_KINDS = "fiu"
@@ -36,26 +42,74 @@ def open_npy(path: Path) -> NDArray[Any]:
         raise InputError(f"cannot be read as a NumPy array of numbers: {quoted(str(error))}") from None
 
 
-def read_npy(spec: DataSpec) -> FileColumns:
-    array = open_npy(spec.file)
-    names, stored, notes = _split(array)
-    numeric = [place for place, column in enumerate(stored) if column.dtype.kind in REAL_KINDS and column.ndim == 1]
-    if not numeric:
+def from_columns(columns: Mapping[str, Any], spec: DataSpec) -> DataSet:
+    """As `read_data`, for named columns in memory: anything that `np.asarray` takes. `spec.file` is not used."""
+    _refuse_keys(spec, "separator", "decimal", "encoding", "sheet", "table", kind="columns in memory")
+    arrays = [np.asarray(column) for column in columns.values()]
+    if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
+        shapes = listed([f"{name}: {array.shape}" for name, array in zip(columns, arrays, strict=True)])
+        raise InputError(f"the columns must be one-dimensional and equally long; their shapes are {shapes or 'none'}")
+    choice, rows = _read_arrays(list(map(str, columns)), arrays, spec)
+    digest = hashlib.sha256()
+    for column, cells in rows.cells.items():
+        digest.update(repr((column, cells.texts)).encode())
+        digest.update(cells.values.data)
+    return select(choice, rows, digest.hexdigest())
+
+
+def _read_npy(path: Path, spec: DataSpec) -> tuple[Choice, Rows]:
+    array = open_npy(path)
+    if not array.dtype.names and array.dtype.kind not in REAL_KINDS:
         raise InputError(f"holds {quoted(str(array.dtype))} values, not real numbers")
-    columns = choose_columns(names, numeric, spec)
-    if others := [name for place, name in columns if place not in numeric]:
-        raise InputError(f"column {quoted(others[0])} does not hold real numbers")
+    names, stored, notes = _split(array)
+    choice, rows = _read_arrays(names, stored, spec)
+    return choice, rows._replace(notes=notes)
+
+
+def _read_arrays(names: Sequence[str], arrays: Sequence[NDArray[Any]], spec: DataSpec) -> tuple[Choice, Rows]:
+    if not len(arrays[0]):
+        raise InputError("holds no data")
+    examples = [next((text for text in map(_text, array) if not _is_gap(text)), "") for array in arrays]
+    numeric = [
+        place
+        for place, (array, example) in enumerate(zip(arrays, examples, strict=True))
+        if array.ndim == 1 and (array.dtype.kind in REAL_KINDS + "m" or array.dtype == object and is_number(example))
+    ]
+    choice = Choice(Layout(names, numeric, examples), spec)
+    cells = {column: _cells(arrays[column.place], column) for column in choice.wanted}
+    return choice, Rows(cells, np.arange(1, len(arrays[0]) + 1, dtype=np.int32), spell=Decimal)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _is_gap(text: str) -> bool:
+    return is_missing(text) or text == "NaT"
+
+
+def _cells(array: NDArray[Any], column: Column) -> Cells:
+    if array.ndim == 1 and column.is_text:
+        texts = Texts()
+        return Cells(np.array([texts.code(_text(value)) for value in array], float), None, list(texts))
+    if array.dtype.kind == "m":
+        array = array / np.timedelta64(1, "s")
+    if array.ndim == 1 and array.dtype.kind in "OUS":
+        array = np.array([_real(value, row, column) for row, value in enumerate(array, 1)])
+    if array.ndim > 1 or array.dtype.kind not in REAL_KINDS + "b":
+        raise InputError(f"column {quoted(column.name)} does not hold real numbers")
     with np.errstate(all="ignore"):
-        values = [np.array(stored[place], np.float64) for place, _ in columns]
-    is_missing = np.logical_or.reduce([np.isnan(column) for column in values])
-    for column, (_, name) in zip(values, columns, strict=True):
-        _refuse(np.isinf(column), column, name, "a value must be finite")
-    if spec.sigma is not None:
-        _refuse((values[-1] <= 0) & ~is_missing, values[-1], columns[-1].name, "sigma must be positive")
-    if is_missing.any():
-        notes.append(missing_note("row", (np.flatnonzero(is_missing) + 1).tolist()))
-        values = [column[~is_missing] for column in values]
-    return FileColumns(columns, values, notes, names, np.flatnonzero(is_missing).tolist(), Decimal)
+        values = np.array(array, np.float64)
+    for row in np.flatnonzero(np.isinf(values))[:1].tolist():
+        raise InputError(f"row {row + 1}, column {quoted(column.name)}: a value must be finite, not {values[row]}")
+    return Cells(values)
+
+
+def _real(value: Any, row: int, column: Column) -> float:
+    try:
+        return np.nan if _is_gap(_text(value)) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"row {row}, column {quoted(column.name)}: {quoted(_text(value))} is not a number") from None
 
 
 def _split(array: NDArray[Any]) -> tuple[list[str], list[NDArray[Any]], list[str]]:
@@ -70,13 +124,7 @@ def _split(array: NDArray[Any]) -> tuple[list[str], list[NDArray[Any]], list[str
     return [""] * columns, list(array.T), []
 
 
-def _refuse(is_wrong: NDArray[np.bool_], column: NDArray[np.float64], name: str, demand: str) -> None:
-    if is_wrong.any():
-        row = int(is_wrong.argmax())
-        raise InputError(f"row {row + 1}, column {quoted(name)}: {demand}, not {column[row]}")
-
-
-# Reading a table from a spreadsheet.
+# Workbooks
 
 
 # A text formula (t="str") may rightly have an empty value.
@@ -84,24 +132,23 @@ _UNSAVED_FORMULA = re.compile(rb'(?<!t="str")><f\b[^<>]*+>(?:[^<>]*+</f>)?(?:<v 
 _UNSAVED_NOTE = "The workbook has formulas with no saved value: open it in a spreadsheet program and save it."
 
 
-def read_workbook(spec: DataSpec) -> FileColumns:
+def _read_workbook(path: Path, spec: DataSpec) -> tuple[Choice, Rows]:
     try:
-        with spec.file.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             name, rows = _only_table(book) if spec.sheet is None else _named_sheet(book, spec.sheet)
             has_others = spec.sheet is None and len(book.sheet_names) > 1
     except CalamineError as error:
         raise InputError(f"cannot be read as a workbook: {quoted(str(error))}") from None
     try:
-        body = Body(head(rows), None, spec)
-        table = body.read_all(rows)
+        choice, table = read_tables(Feed(rows), spec)
     except InputError as error:
-        hint = f". {_UNSAVED_NOTE}" if _has_unsaved_formulas(spec.file) else ""
+        hint = f". {_UNSAVED_NOTE}" if _has_unsaved_formulas(path) else ""
         raise InputError(f"sheet {quoted(name)}: {error}{hint}") from None
     notes = [f"Read the sheet {quoted(name)}, the only visible one with a table of numbers."] if has_others else []
     notes += table.notes
-    if body.missing and _has_unsaved_formulas(spec.file):
+    if any(np.isnan(cells.values).any() for cells in table.cells.values()) and _has_unsaved_formulas(path):
         notes.append(_UNSAVED_NOTE)
-    return table._replace(notes=notes)
+    return choice, table._replace(notes=notes)
 
 
 def _has_unsaved_formulas(path: Path) -> bool:
@@ -140,7 +187,7 @@ def _only_table(book: CalamineWorkbook) -> tuple[str, list[Row]]:
 
 
 def _holds_table(rows: list[Row]) -> bool:
-    return sum(sum(map(is_number, row.cells)) > 1 for row in head(rows)) > 1
+    return sum(sum(bool(is_number(cell) or read_time(cell)) for cell in row.cells) > 1 for row in head(rows)) > 1
 
 
 def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
@@ -153,7 +200,7 @@ def _cell(value: object) -> str:
     return Stored(repr(value).removesuffix(".0")) if type(value) in (int, float) else str(value).strip()
 
 
-# Reading a data file of any supported format.
+# Files and pipes
 
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -161,16 +208,20 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def read_data(spec: DataSpec) -> DataSet:
     """The used columns of a data file. Anything that cannot be read beyond doubt is an InputError."""
-    with reading(spec.file), ThreadPoolExecutor(1) as pool:
-        digest = pool.submit(file_digest, spec.file)
-        return _data_set(_read_table(spec), spec, digest.result())
+    path = spec.file
+    assert path is not None
+    with reading(path), ThreadPoolExecutor(1) as pool:
+        if (content := piped(path) if spec.content is None else spec.content) is not None:
+            _refuse_keys(spec, "sheet", kind="a pipe, which is read as text")
+            return select(*read_text(io.BytesIO(content), len(content), spec), hashlib.sha256(content).hexdigest())
+        digest = pool.submit(file_digest, path)
+        return select(*_read_file(path, spec), digest.result())
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong with a file into an error that begins with its name."""
     try:
-        _check_is_file(path)
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -180,14 +231,20 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: the table does not fit in memory") from None
 
 
-def _check_is_file(path: Path) -> None:
+def is_pipe(path: Path) -> bool:
     if "\0" in str(path):
         raise InputError("is not a valid file name")
-    mode = path.stat().st_mode
-    if stat.S_ISDIR(mode):
-        raise InputError("is a folder, not a data file")
-    if not stat.S_ISREG(mode):
-        raise InputError("is a pipe or a device, which cannot be read again to repeat the run: save the data to a file")
+    mode = stat.S_IFIFO if path == STDIN else path.stat().st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+        raise InputError(f"is a {'folder' if stat.S_ISDIR(mode) else 'device'}, not a data file")
+    return stat.S_ISFIFO(mode)
+
+
+def piped(path: Path) -> bytes | None:
+    """All that comes through a pipe, which can be read only once. None for a file."""
+    if path == STDIN:
+        return sys.stdin.buffer.read() if sys.stdin else b""
+    return path.read_bytes() if is_pipe(path) else None
 
 
 def file_digest(path: Path) -> str:
@@ -195,37 +252,18 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _read_table(spec: DataSpec) -> FileColumns:
-    suffix = spec.file.suffix.lower()
-    if suffix in _WORKBOOK_SUFFIXES:
-        return read_workbook(spec)
-    if spec.sheet is not None:
-        raise InputError("data.sheet is set, but this is no workbook")
-    if suffix == ".npy":
-        return read_npy(spec)
-    return read_text(spec)
+def _read_file(path: Path, spec: DataSpec) -> tuple[Choice, Rows]:
+    if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+        return _read_workbook(path, spec)
+    _refuse_keys(spec, "sheet", kind="a file that is no workbook")
+    if path.suffix.lower() == ".npy":
+        _refuse_keys(spec, "table", kind="an array")
+        return _read_npy(path, spec)
+    with path.open("rb") as file:
+        return read_text(file, path.stat().st_size, spec)
 
 
-def _data_set(table: FileColumns, spec: DataSpec, digest: str) -> DataSet:
-    has_sigma, extra = spec.sigma is not None, len(spec.extra)
-    names, columns = [name for _, name in table.chosen[extra:]], table.columns[extra:]
-    if not len(columns[0]):
-        raise InputError(" ".join(["no row has a number in every column used.", *table.notes]))
-    inputs = len(columns) - 1 - has_sigma
-    if len(set(names[:inputs])) < inputs:
-        names = [f"x{number}" for number in range(1, inputs + 1)] + list(names[inputs:])
-    return DataSet(
-        x_names=tuple(names[:inputs]),
-        y_name=names[inputs],
-        sigma_name=names[-1] if has_sigma else None,
-        x=columns[0][np.newaxis] if inputs == 1 else np.stack(columns[:inputs]),  # one input needs no copy
-        y=columns[inputs],
-        sigma=columns[-1] if has_sigma else None,
-        notes=tuple(table.notes),
-        digest=digest,
-        spelling=table.spelling if callable(table.spelling) else table.spelling[extra:],
-        columns={name: values for (_, name), values in zip(spec.extra, table.columns, strict=False)},
-        header=tuple(table.header),
-        places=tuple(place for place, _ in table.chosen[extra:]),
-        dropped=table.dropped,
-    )
+def _refuse_keys(spec: DataSpec, *keys: str, kind: str) -> None:
+    for key in keys:
+        if getattr(spec, key) is not None:
+            raise InputError(f"data.{key} has no meaning for {kind}")

@@ -2,6 +2,9 @@
 
 sum = product (("+" | "-") product)*        product = signed (("*" | "/") signed)*
 signed = ("+" | "-")* atom ("^" signed)?    atom = number | name | name "(" sum ("," sum)* ")" | "(" sum ")"
+
+An expression in a table's columns also has `names` in back quotes, 'text' and conditions, which stand where a sum may:
+either = both ("or" both)*    both = comparison ("and" comparison)*    comparison = "not"* sum (("<" | "==" | …) sum)*
 """
 
 import re
@@ -14,7 +17,7 @@ from typing import NamedTuple
 
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import CONSTANTS, EXTREMES, FUNCTIONS, TABLE, call_fault
-from taylorfit.expression.tree import Expression, add, call, multiply, power, substitute, variable
+from taylorfit.expression.tree import Expression, add, call, multiply, number, power, substitute, variable
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -32,7 +35,22 @@ _TOKEN = re.compile(
     |(?P<symbol>\*\*|\S)""",
     re.VERBOSE,
 )
-_SPELLINGS = {"**": "^", "π": "pi"}
+_COLUMN_TOKEN = re.compile(
+    r"""(?P<column>`[^`]+`)|(?P<text>'[^']*'|"[^"]*"|[‘“][^’”]*[’”])
+    |(?P<time>\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+)?|\d+:\d\d[\d:.]*)
+    |(?P<logic>[<>=!]=|[<>≤≥≠]|(?:and|or|not)\b)|"""
+    + _TOKEN.pattern,
+    re.VERBOSE,
+)
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_SPELLINGS = {"**": "^", "π": "pi", "≤": "<=", "≥": ">=", "≠": "!="}
+_COLUMN_HINTS = {
+    "=": "write == to compare",
+    "&": "write and",
+    "|": "write or, or abs(x) for |x|",
+    **dict.fromkeys("!~", "write not, or != for unequal"),
+    **dict.fromkeys("`'\"", "this quote is never closed"),
+}
 _HINTS = {
     "=": "write only the right-hand side",
     "|": "write abs(x) for |x|",
@@ -59,18 +77,19 @@ _REWRITES = {
 
 class Token(NamedTuple):
     kind: str
-    """ "number", "name", "end", or the symbol itself."""
+    """ "number", "name", "column", "text", "end", or the symbol itself."""
     text: str
     column: int
 
 
 @lru_cache(maxsize=1024)
-def parse(text: str) -> Expression:
+def parse(text: str, in_columns: bool = False) -> Expression:
+    """With `in_columns`, constants come back as names, since a column may be called e."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"the expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
     if not text.strip():
         raise InputError("the expression is empty")
-    return _Parser(text, _CALLABLE).whole()
+    return (_ColumnParser if in_columns else _Parser)(text, _CALLABLE).whole()
 
 
 @cache
@@ -84,34 +103,43 @@ def formula_at(text: str, node: Expression) -> Expression:
     return substitute(formula(text), dict(zip(TABLE[node.op].arguments, node.args, strict=True), f=node))
 
 
-def tokenize(text: str) -> list[Token]:
+def tokenize(text: str, pattern: re.Pattern[str] = _TOKEN) -> list[Token]:
     """The tokens, with the typography of pasted formulas made plain: x² − π reads as x^2 - pi."""
     tokens: list[Token] = []
-    for match in _TOKEN.finditer(text.translate(_PLAIN)):
+    for match in pattern.finditer(text.translate(_PLAIN)):
         word, column = _SPELLINGS.get(match[0], match[0]), match.start() + 1
         if match.lastgroup == "raised":
             tokens += [token._replace(column=column) for token in tokenize("^" + word.translate(_LOWERED))[:-1]]
+        elif match.lastgroup in ("column", "text"):
+            tokens.append(Token(match.lastgroup, text[column : match.end() - 1], column))
+        elif match.lastgroup in ("time", "logic"):
+            tokens.append(Token("text" if match.lastgroup == "time" else word, word, column))
         elif match.lastgroup == "number" or word.isidentifier():
             tokens.append(Token("name" if word.isidentifier() else "number", word, column))
         elif word in "+-*/^(),":
             tokens.append(Token(word, word, column))
         else:
-            hint = _hint(word, tokens)
+            hint = pattern is _COLUMN_TOKEN and _COLUMN_HINTS.get(word) or _hint(word, tokens)
             raise refusal(text, column, f"unexpected {word[:20]!r}" + (f": {hint}" if hint else ""))
     return [*tokens, Token("end", "", len(text.rstrip()) + 1)]
 
 
 class _Parser:
+    pattern = _TOKEN
+
     def __init__(self, text: str, functions: Collection[str]) -> None:
         self.text, self.functions = text, functions
-        self.tokens, self.place = tokenize(text), 0
+        self.tokens, self.place = tokenize(text, self.pattern), 0
         self.depths = {"(": 0, "^": 0}
 
     def whole(self) -> Expression:
-        expr = self.sum()
+        expr = self.top()
         if not self.take("end"):
             raise self.missing_operator()
         return expr
+
+    def top(self) -> Expression:
+        return self.sum()
 
     def take(self, *kinds: str) -> Token | None:
         token = self.tokens[self.place]
@@ -163,9 +191,9 @@ class _Parser:
 
     def bracketed(self, bracket: Token, commas: bool = False) -> list[Expression]:
         with self.nested(bracket):
-            args = [self.sum()]
+            args = [self.top()]
             while commas and self.take(","):
-                args.append(self.sum())
+                args.append(self.top())
         if self.take("end"):
             raise self.error(bracket, "this bracket '(' is never closed")
         if not self.take(")"):
@@ -198,6 +226,41 @@ class _Parser:
         return refusal(self.text, token.column, cause)
 
 
+class _ColumnParser(_Parser):
+    pattern = _COLUMN_TOKEN
+
+    def top(self) -> Expression:
+        either = [[self.comparison()]]
+        while word := self.take("and", "or"):
+            if word.kind == "or":
+                either.append([])
+            either[-1].append(self.comparison())
+        return _joined("or", [_joined("and", both) for both in either])
+
+    def comparison(self) -> Expression:
+        """a < b < c means a < b and b < c."""
+        is_negated = False
+        while self.take("not"):
+            is_negated = not is_negated
+        left, links = self.sum(), []
+        while sign := self.take(*COMPARISONS):
+            links.append(Expression(sign.kind, (left, left := self.sum())))
+        expr = _joined("and", links or [left])
+        return Expression("==", (expr, number(0))) if is_negated else expr
+
+    def atom(self) -> Expression:
+        token = self.tokens[self.place]
+        is_name = token.kind == "name" and self.tokens[self.place + 1].kind != "("
+        if not is_name and token.kind not in ("column", "text"):
+            return super().atom()
+        self.place += 1
+        return Expression("text", (), token.text) if token.kind == "text" else variable(token.text)
+
+
+def _joined(op: str, parts: list[Expression]) -> Expression:
+    return call(op, *parts) if len(parts) > 1 else parts[0]
+
+
 def _decimal(text: str) -> Expression:
     digits, _, exponent = text.lower().partition("e")
     # Decimal reads any number of digits; int stops at a few thousand.
@@ -222,7 +285,9 @@ def _unknown_function(name: str) -> str:
 
     if name.lower() in _REWRITES:
         return f"unknown function '{name}': write {_REWRITES[name.lower()]}"
-    near = get_close_matches(name.lower().replace("arc", "a"), _CALLABLE, n=1)
-    if near and len(name) > 1 and name not in CONSTANTS:
-        return f"unknown function '{name}'; did you mean '{near[0]}'?"
-    return f"unknown function '{name}'; for a product write {name}*(...)"
+    near = get_close_matches(name.lower().replace("arc", "a"), _CALLABLE, n=3)
+    if len(name) == 1 or name in CONSTANTS:
+        return f"unknown function '{name}'; for a product write {name}*(...)"
+    if near:
+        return f"unknown function '{name}'; did you mean {' or '.join(map(repr, near))}?"
+    return f"unknown function '{name}'; the functions are {', '.join(sorted(_CALLABLE))}"

@@ -1,7 +1,8 @@
 """Expression trees, and their text, which parses back to the same function.
 
 `op` is "number" or "variable" (with a `value`), "pi", "e", "add" or "mul" (any number of `args`), "pow", or a
-function's name. a - b is a + (-1)*b and a/b is a * b^-1, so a long flat formula is a shallow tree.
+function's name. a - b is a + (-1)*b and a/b is a * b^-1, so a long flat formula is a shallow tree. An expression in
+a table's columns may also hold a comparison's sign, "and", "or" and "text".
 """
 
 from __future__ import annotations
@@ -147,12 +148,16 @@ def power(base: Operand, exponent: Operand) -> Expression:
     return Expression("pow", (base, exponent))
 
 
-def substitute(expr: Expression, replacements: Mapping[str, Expression]) -> Expression:
-    """Replace names, all at once, and fold what becomes rational."""
+def substitute(
+    expr: Expression, replacements: Mapping[str, Expression], parts: Mapping[Expression, Expression] | None = None
+) -> Expression:
+    """Replace names, and any whole `parts`, all at once, and fold what becomes rational."""
     done: dict[Expression, Expression] = {}
     for node in walk(expr):
         args = tuple(done[arg] for arg in node.args)
-        if node.op == "variable":
+        if parts and node in parts:
+            done[node] = parts[node]
+        elif node.op == "variable":
             done[node] = _wrap(replacements.get(node.value, node))
         elif args == node.args:
             done[node] = node

@@ -1,0 +1,301 @@
+"""From a table's named columns to the points: rows chosen, expressions evaluated, and curves told apart."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from flint import ctx
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from taylorfit.data.cells import is_missing
+from taylorfit.data.choice import Choice, Role
+from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, places, quoted, spelled
+from taylorfit.data.times import Clock, elapsed, read_time
+from taylorfit.errors import InputError
+from taylorfit.expression.floats import evaluate
+from taylorfit.expression.precise import evaluate_balls
+from taylorfit.expression.tree import Expression, substitute, variable, walk
+from taylorfit.polynomial.balls import Floats, balls
+
+_CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+_MOST_EXACT_ROWS = 20_000
+"""Up to here an expression is worked out from the cells' decimals, which takes about 0.1 s."""
+_DIGITS, _BITS = 40, 256
+_PIECE = 2**17
+"""Rows evaluated together, so that an expression's parts take little memory."""
+
+Mask = NDArray[np.bool_]
+
+
+def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
+    """Empties `rows.cells`, so that no more than one column of a large table is held twice."""
+    table = _Table(choice, rows)
+    if choice.where:
+        table.keep_where(choice.where[0])
+    shared = [*choice.x, *choice.sigma, *choice.by, *choice.extra]
+    table.leave_out_missing(shared if choice.has_curves else shared + choice.y)
+    if not len(table.lines):
+        raise InputError(" ".join(["no row has a number in every column used.", *table.notes]))
+    groups = table.sort_by(choice.by[0]) if choice.by else []
+    inputs, sigma = [table.values(role) for role in choice.x], [table.values(role) for role in choice.sigma]
+    if sigma:
+        table.refuse(sigma[0].values <= 0, choice.sigma[0], "sigma must be positive", sigma[0].values)
+    labels = [table.values(role) for role in choice.y] or [Cells(np.broadcast_to(np.nan, len(table.lines)))]
+    label_places = [None] if choice.has_curves or not choice.y else [choice.place(choice.y[0])]
+    data = DataSet(
+        x_names=tuple(role.name for role in choice.x),
+        y_name=choice.y[0].name if choice.y else "",
+        sigma_name=choice.sigma[0].name if sigma else None,
+        x=inputs[0].values[np.newaxis] if len(inputs) == 1 else np.stack([cells.values for cells in inputs]),
+        y=labels[0].values,
+        sigma=sigma[0].values if sigma else None,
+        notes=(),
+        digest=digest,
+        spell=rows.spell,
+        digits=[cells.digits for cells in (*inputs, labels[0], *sigma)],
+        columns={role.name: table.values(role).values for role in choice.extra},
+        header=tuple(choice.names),
+        places=(*map(choice.place, choice.x), *label_places, *map(choice.place, choice.sigma)),
+        lines=table.lines,
+        all_lines=rows.lines,
+        unit=rows.unit,
+        clocks={role.name: clock for role in choice.x if (clock := table.clocks.get(role.expression.value))},
+    )
+    curves = list(_by_column(data, choice, labels)) if choice.has_curves else [data]
+    if choice.by:
+        key = choice.by[0].name + "_" * (choice.has_curves and choice.by[0].name == "curve")
+        curves = [_part(each, span, {key: name} | each.curve) for name, span in groups for each in curves]
+    if choice.has_curves:
+        curves = table.without_gaps(curves)
+    return replace(data, notes=tuple(table.notes), curves=tuple(curves) if curves[0].curve else ())
+
+
+def with_labels(data: DataSet, target: Expression) -> DataSet:
+    """Inputs alone, labelled with the target's values."""
+    if data.curves:
+        return replace(data, y_name="the target", curves=tuple(with_labels(curve, target) for curve in data.curves))
+    inputs = {name: Cells(x, digits) for name, x, digits in zip(data.x_names, data.x, data.digits, strict=False)}
+    labels = _computed(target, inputs, len(data.y), data.spell)
+    if not (is_finite := np.isfinite(labels.values)).all():
+        raise InputError(f"has no finite real value at the point in {data.unit} {data.lines[is_finite.argmin()]}")
+    return _with_y(data, "the target", labels)
+
+
+def _with_y(data: DataSet, name: str, labels: Cells, **changes: Any) -> DataSet:
+    digits = list(data.digits)
+    digits[len(data.x)] = labels.digits
+    return replace(data, y_name=name, y=labels.values, digits=digits, **changes)
+
+
+def _by_column(data: DataSet, choice: Choice, labels: list[Cells]) -> Iterator[DataSet]:
+    for role, cells in zip(choice.y, labels, strict=True):
+        yield _with_y(data, role.name, cells, curve={"curve": role.name})
+
+
+def _part(data: DataSet, rows: slice | Mask, curve: dict[str, Any]) -> DataSet:
+    return replace(
+        data,
+        x=data.x[:, rows],
+        y=data.y[rows],
+        sigma=None if data.sigma is None else data.sigma[rows],
+        digits=[None if digits is None else digits[rows] for digits in data.digits],
+        columns={name: values[rows] for name, values in data.columns.items()},
+        lines=data.lines[rows],
+        curve=curve,
+    )
+
+
+class _Table:
+    """The rows that are still in use."""
+
+    def __init__(self, choice: Choice, rows: Rows) -> None:
+        self.choice, self.lines, self.unit, self.spell = choice, rows.lines, rows.unit, rows.spell
+        self.cells = {key: rows.cells[column] for key, column in choice.columns.items()}
+        rows.cells.clear()
+        self.notes = list(rows.notes)
+        self.clocks: dict[str, Clock] = {}
+        for key, column in choice.columns.items():
+            if column.is_text and key.startswith("column"):
+                self._count_times(key, column.name)
+
+    def _count_times(self, key: str, name: str) -> None:
+        codes, _, written = self.cells[key]
+        known = Texts()
+        codes, texts = known.codes(["" if is_missing(text) else text for text in written], codes), list(known)
+        if not texts:
+            self.cells[key] = Cells(codes)
+            return
+        moments = list(map(read_time, texts))
+        for place, moment in enumerate(moments):
+            if moment is None or moments[0] and moment.is_date != moments[0].is_date:
+                line = self.lines[np.argmax(codes == place)]
+                cause = "is not an ISO date or a time like the others"
+                raise InputError(f"{self.unit} {line}, column {quoted(name)}: {quoted(texts[place])} {cause}")
+        values, self.clocks[key] = elapsed(list(filter(None, moments)), texts, codes)
+        self.cells[key] = Cells(values)
+        self.notes.append(self.clocks[key].note(name))
+
+    def _keep(self, rows: NDArray[Any]) -> None:
+        self.lines = self.lines[rows]
+        for key, cells in self.cells.items():
+            self.cells[key] = cells.take(rows)
+
+    def _gaps(self, roles: list[Role]) -> Mask:
+        is_gap = np.zeros(len(self.lines), bool)
+        for key in {key for role in roles for key in role.expression.names}:
+            is_gap |= np.isnan(self.cells[key].values)
+        return is_gap
+
+    def leave_out_missing(self, roles: list[Role]) -> None:
+        if (is_gap := self._gaps(roles)).any():
+            lines = self.lines[is_gap]
+            self.notes.insert(
+                0, f"Left out {counted(len(lines), 'row')} with a missing value ({places(self.unit, lines)})."
+            )
+            self._keep(~is_gap)
+
+    def keep_where(self, role: Role) -> None:
+        """An empty cell of text is simply unequal to any other, but a missing number leaves the condition open."""
+        numbers = [variable(key) for key in role.expression.names if key.startswith("column")]
+        self.leave_out_missing([role._replace(expression=column) for column in numbers])
+        if role.expression.op not in _CONDITIONS:
+            values = self.values(role).values
+            self.refuse((values != 0) & (values != 1), role, "data.where must be a condition, or 0 or 1", values)
+        holds = np.zeros(len(self.lines), bool)
+        for piece, values in _in_pieces(role.expression, self.cells, len(self.lines)):
+            holds[piece] = values
+        if not holds.any():
+            raise InputError(f"data.where, {quoted(role.name)}, holds for none of the {counted(len(holds), 'row')}")
+        self._keep(holds)
+
+    def sort_by(self, role: Role) -> list[tuple[Any, slice]]:
+        """Bring each group's rows together, in order of first appearance. Gives the groups' names and rows."""
+        cells = self.values(role)
+        distinct, codes = np.unique(cells.values, return_inverse=True)
+        names = _typed([cells.texts[int(code)] for code in distinct] if cells.texts else distinct.tolist())
+        merged = {name: place for place, name in enumerate(names)}  # 300 and 300.0 are one value
+        codes = np.array([merged[name] for name in names])[codes]
+        _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
+        order = np.argsort(firsts[groups], kind="stable")
+        self._keep(order)
+        codes = codes[order]
+        edges = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
+        return [(names[codes[start]], slice(start, end)) for start, end in pairwise(edges)]
+
+    def values(self, role: Role) -> Cells:
+        """NaN only where one of its columns is missing."""
+        if role.expression.op == "variable":
+            return self.cells[role.expression.value]
+        cells = _computed(role.expression, self.cells, len(self.lines), self.spell)
+        gaps = self._gaps([role])
+        self.refuse(~(np.isfinite(cells.values) | gaps), role, "has no finite real value; data.where can leave it out")
+        cells.values[gaps] = np.nan
+        return cells
+
+    def refuse(self, is_wrong: Mask, role: Role, cause: str, values: Floats | None = None) -> None:
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
+            found = "" if values is None else f", not {values[row]:.15g}"
+            raise InputError(f"{self.unit} {self.lines[row]}, column {quoted(role.name)}: {cause}{found}")
+
+    def without_gaps(self, curves: list[DataSet]) -> list[DataSet]:
+        """A value that one curve lacks costs the others no row."""
+        for place, curve in enumerate(curves):
+            if (gaps := np.isnan(curve.y)).any():
+                where = places(self.unit, curve.lines[gaps])
+                note = f"Left out {counted(int(gaps.sum()), 'row')} with a missing value ({where})."
+                curves[place] = replace(_part(curve, ~gaps, curve.curve), notes=(note,))
+        return curves
+
+
+def _typed(values: list[Any]) -> list[Any]:
+    """Numbers if all are, so that they sort and plot as such. Codes like 007, and 1.1 beside 1.10, stay text."""
+    try:
+        numbers = [float(value) for value in values]
+    except ValueError:
+        return values
+    texts = [value for value in values if isinstance(value, str)]
+    is_code = any(
+        text[0] == "0" and text[1:2].isdigit() or "_" in text or len(text) > 15 and text.isdigit() for text in texts
+    )
+    if is_code or not np.isfinite(numbers).all():
+        return values
+    return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
+
+
+# Evaluating an expression in columns
+
+
+def _computed(expression: Expression, cells: Mapping[str, Cells], size: int, spell: Callable[[float], object]) -> Cells:
+    values = np.empty(size)
+    for piece, part in _in_pieces(expression, cells, size):
+        values[piece] = part
+    if size > _MOST_EXACT_ROWS:
+        return Cells(values)
+    expression, columns = _without_conditions(expression, cells)
+    rows, digits = np.flatnonzero(np.isfinite(values)), values.astype(str).astype(object)
+    with ctx.workprec(_BITS):
+        exact = {key: balls(spelled(columns[key].take(rows), spell)) for key in expression.names}
+        for row, ball in zip(rows, np.broadcast_to(evaluate_balls(expression, exact), len(rows)), strict=True):
+            if ball.is_finite():
+                is_zero = ball.contains(0) or not float(ball)
+                digits[row] = "0" if is_zero else ball.mid().str(_DIGITS, radius=False)
+    return Cells(digits.astype(float), digits)
+
+
+def _in_pieces(expression: Expression, cells: Mapping[str, Cells], size: int) -> Iterator[tuple[slice, Floats]]:
+    for start in range(0, size, _PIECE):
+        piece = slice(start, start + _PIECE)
+        yield (
+            piece,
+            _floats(*_without_conditions(expression, {key: cells[key].take(piece) for key in expression.names})),
+        )
+
+
+def _floats(expression: Expression, cells: Mapping[str, Cells]) -> Floats:
+    if expression.op == "variable":
+        return cells[expression.value].values
+    return evaluate(expression, {key: cells[key].values for key in expression.names})[0]
+
+
+def _without_conditions(expression: Expression, cells: Mapping[str, Cells]) -> tuple[Expression, dict[str, Cells]]:
+    """Plain arithmetic, in which a column of 0 and 1 stands for each condition."""
+    columns, done = dict(cells), dict[Expression, Expression]()
+    shape = np.broadcast_shapes(*(each.values.shape for each in cells.values()))
+    for node in walk(expression):
+        if node.op in _CONDITIONS:
+            if any(arg.op == "text" for arg in node.args):
+                holds = _compared_as_text(node, columns[node.names[0]])
+            else:
+                holds = _CONDITIONS[node.op](*(_floats(substitute(arg, {}, done), columns) for arg in node.args))
+            done[node] = variable(key := f"condition {len(done)}")
+            columns[key] = Cells(np.broadcast_to(holds, shape or 1).astype(float))
+    return substitute(expression, {}, done), columns
+
+
+def _compared_as_text(node: Expression, cells: Cells) -> Mask:
+    """Dates and times compare as such, whichever way they are written."""
+    text = next(arg.value for arg in node.args if arg.op == "text")
+    moment, is_gap = read_time(text), np.isnan(cells.values)
+    codes, rows = np.unique(np.where(is_gap, -1, cells.values).astype(np.intp), return_inverse=True)
+    holds = []
+    for cell in (cells.texts[code] if code >= 0 else "" for code in codes.tolist()):
+        own = moment and read_time(cell)
+        if moment and cell and not (own and own.is_date == moment.is_date):
+            raise InputError(f"{quoted(cell)} is not an ISO date or a time that compares with {quoted(text)}")
+        pair = (own, moment) if own else (cell, text)
+        is_comparable = bool(cell) or node.op in ("==", "!=")
+        holds.append(is_comparable and _CONDITIONS[node.op](*(pair if node.args[1].op == "text" else pair[::-1])))
+    return np.array(holds, bool)[rows]

@@ -1,0 +1,139 @@
+"""Going through a file's tables, and choosing or pooling them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from taylorfit.data.body import Body
+from taylorfit.data.cells import Row, make_row
+from taylorfit.data.choice import Choice
+from taylorfit.data.dataset import Cells, DataSpec, Rows, Texts, counted, quoted
+from taylorfit.data.layout import HEAD_ROWS, head
+from taylorfit.errors import InputError
+
+_LATER_HEAD_ROWS = 50
+"""Rows of numbers that show the layout of each table after the first, of which there may be thousands."""
+_FIRST_PIECE = 30_000
+"""Characters read in bulk at first. Pieces double from there, so little is read past the end of a short table."""
+_WIDEST_IN_BULK = 200
+"""Past this many columns, polars spends longer on each column than Python does on its cells."""
+_LISTED_TABLES = 8
+
+
+class Feed:
+    """A file's rows: those that are cut into cells already, then the text that is not."""
+
+    def __init__(self, rows: Iterable[Row] = (), chunks: Iterable[str] = (), separator: str | None = None) -> None:
+        self.rows, self.chunks, self.separator = deque(rows), iter(chunks), separator
+        self.text, self.place, self.line = "", 0, 1
+
+    def __iter__(self) -> Iterator[Row]:
+        while self.rows or self._cut_row():
+            yield self.rows.popleft()
+
+    def _cut_row(self) -> bool:
+        if piece := self.piece(0):
+            self.rows.append(make_row(self.line, piece[:-1], self.separator or ""))
+            self.advance(len(piece), 1)
+        return bool(piece)
+
+    def piece(self, size: int) -> str:
+        """The next whole lines, of about this many characters."""
+        if self.place == len(self.text):
+            self.text, self.place = next(self.chunks, ""), 0
+        return self.text[self.place : self.text.find("\n", min(self.place + size, len(self.text) - 1)) + 1]
+
+    def advance(self, characters: int, lines: int) -> None:
+        self.place, self.line = self.place + characters, self.line + lines
+
+    def put_back(self, rows: list[Row]) -> None:
+        self.rows.extendleft(reversed(rows))
+
+
+def read_tables(feed: Feed, spec: DataSpec, is_large: bool = False) -> tuple[Choice, Rows]:
+    bodies: list[Body] = []
+    while not bodies or feed.rows:
+        first_rows = head(feed, _LATER_HEAD_ROWS if bodies else HEAD_ROWS)
+        feed.put_back(first_rows)
+        body = Body(first_rows, feed.separator, spec, bodies[-1] if bodies else None)
+        is_chosen = spec.table in ("all", len(bodies) + 1) or spec.table is None and not bodies
+        body.is_wanted, body.keeps_digits = is_chosen and isinstance(body.choice, Choice), not is_large
+        bodies.append(body)
+        _fill(body, feed, is_large and body.width <= _WIDEST_IN_BULK)
+        if spec.table == len(bodies):
+            break
+    if spec.table == "all":
+        return _pooled(bodies)
+    if len(bodies) != (spec.table or 1):
+        raise InputError(_listing(bodies, spec))
+    return _finished(bodies[-1])
+
+
+def _fill(body: Body, feed: Feed, in_bulk: bool) -> None:
+    """Up to the end of the file, or of the table. The next one's heading is then back in the feed."""
+    size = _FIRST_PIECE
+    for row in feed:
+        if not body.add(row):
+            feed.put_back([*body.gap, row])
+            body.gap = []
+            return
+        while in_bulk and not feed.rows and (piece := feed.piece(size)):
+            from taylorfit.data.bulk import read_piece
+
+            characters, lines = read_piece(piece, feed.line, body)
+            feed.advance(characters, lines)
+            if characters < len(piece):
+                break
+            size *= 2
+
+
+def _finished(body: Body) -> tuple[Choice, Rows]:
+    if isinstance(body.choice, InputError):
+        raise body.choice
+    return body.choice, body.rows()
+
+
+def _listing(bodies: list[Body], spec: DataSpec) -> str:
+    titles = [{row.text: None for row in reversed(body.above)} for body in bodies[:_LISTED_TABLES]]
+    entries = []
+    for number, (body, own) in enumerate(zip(bodies, titles, strict=False), 1):
+        # Footers and repeated lines tell the tables apart less well than a line that the first has in another form.
+        starts = {text[:3] for text in titles[0]}
+        telling = [text for text in own if not all(text in other for other in titles)]
+        title = [text for text in telling if text[:3] in starts] or telling or list(own)
+        span = f"{body.shape.unit}s {body.lines[0]} to {body.lines[-1]}" if body.lines else "no rows"
+        entries.append(f"{number}: {span}" + "".join(f", under {quoted(text)}" for text in title[:1]))
+    found = f"{counted(len(bodies), 'table')} ({'; '.join(entries)}{'; ...' * (len(bodies) > len(entries))})"
+    if spec.table:
+        return f"data.table is {spec.table}, but it holds {found}"
+    return f"holds {found}. Set data.table to one of them, or to all to pool them"
+
+
+def _pooled(bodies: list[Body]) -> tuple[Choice, Rows]:
+    """Columns are joined by name where the names agree, and else by what they are used for."""
+    tables, parts = [], []
+    for number, body in enumerate(bodies, 1):
+        try:
+            tables.append(_finished(body))
+        except InputError as error:
+            raise InputError(f"table {number}: {error}") from None
+        first, own = list(tables[0][1].cells), tables[-1][1].cells
+        if [column.is_text for column in own] != [column.is_text for column in first]:
+            raise InputError(f"data.table is all, but table {number} has other columns than table 1")
+        named = {column[1:]: cells for column, cells in own.items()}
+        is_named = len(named) == len(own) and named.keys() == {column[1:] for column in first}
+        parts.append([named[column[1:]] for column in first] if is_named else list(own.values()))
+    choice, rows = tables[0]
+    notes = [f"Pooled {counted(len(tables), 'table')}.", *(note for _, own_rows in tables for note in own_rows.notes)]
+    cells = dict(zip(rows.cells, map(_joined, zip(*parts, strict=True)), strict=True))
+    return choice, Rows(cells, np.concatenate([each.lines for _, each in tables]), notes, rows.unit)
+
+
+def _joined(parts: tuple[Cells, ...]) -> Cells:
+    if any(part.texts for part in parts):
+        texts = Texts()
+        codes = [texts.codes(part.texts, part.values) for part in parts]
+        return Cells(np.concatenate(codes), None, list(texts))
+    digits = [part.digits for part in parts if part.digits is not None]
+    return Cells(np.concatenate([part.values for part in parts]), np.concatenate(digits) if digits else None)
