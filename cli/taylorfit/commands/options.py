@@ -57,23 +57,37 @@ def text_or_json_option(about: str) -> Callable[[Callable[..., None]], Callable[
 
 
 def override_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --set, --target, --degree and --data, which reach the command as `overrides`."""
+    """Add --set and the flags that are short for it, which reach the command as `overrides`."""
 
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a dotted key. Repeatable.")
     @click.option("--target", metavar="EXPR", help="The function to fit.")
     @click.option("--degree", metavar="N", help="The polynomial's total degree.")
-    @click.option("--data", type=click.Path(readable=False), metavar="FILE", help="A data file to fit.")
+    @click.option("--center", metavar="X", help="The point to expand about.")
+    @click.option("--data", type=click.Path(readable=False), metavar="FILE", help="A data file to fit; - reads stdin.")
+    @click.option("--x", multiple=True, metavar="COLUMN", help="The input: a column or expression. Repeatable.")
+    @click.option("--y", multiple=True, metavar="COLUMN", help="The labels. Repeat it, or say all, for many curves.")
+    @click.option("--sigma", metavar="COLUMN", help="Each label's standard deviation.")
+    @click.option("--where", metavar="CONDITION", help="Keep the rows for which this holds.")
+    @click.option("--by", metavar="COLUMN", help="One fit for each value of this column.")
     @wraps(command)
-    def gather(
-        settings: tuple[str, ...], target: str | None, degree: str | None, data: str | None, **rest: Any
-    ) -> None:
+    def gather(settings: tuple[str, ...], data: str | None, **rest: Any) -> None:
         from taylorfit.config.document import parse_override
 
-        flags = {"target": target, "degree": degree, "data.file": data and os.path.abspath(data)}
+        flags = {key: rest.pop(key) for key in ("target", "degree", "center")}
+        flags["data.file"] = "/dev/stdin" if data == "-" else data and os.path.abspath(data)
+        flags |= {f"data.{key}": _columns(rest.pop(key)) for key in ("x", "y", "sigma", "by")}
+        flags["data.where"] = rest.pop("where")
         given = [(key, value) for key, value in flags.items() if value is not None]
         command(overrides=[*map(parse_override, settings), *given], **rest)
 
     return gather
+
+
+def _columns(given: str | tuple[str, ...] | None) -> Any:
+    """As YAML would read them: a whole number is a column's place."""
+    if isinstance(given, tuple):
+        return list(map(_columns, given)) if len(given) > 1 else _columns(given[0] if given else None)
+    return int(given) if given and given.isdecimal() and len(given) < 10 else given
 
 
 def config_source(argument: str | None, overrides: list[tuple[str, Any]]) -> Path | bytes | None:

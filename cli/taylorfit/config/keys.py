@@ -88,9 +88,12 @@ _SAMPLING = {
 
 _DATA = {
     "file": KeyRule("The data file, relative to the config.", "path"),
-    "x": KeyRule("The input column, by name or by number from 1, or a list of them.", "column", item=_COLUMN),
-    "y": KeyRule("The column of labels.", "column"),
-    "sigma": KeyRule("The column of each label's standard deviation.", "column"),
+    "x": KeyRule("The input: a column's name or number from 1, an expression, or a list.", "column", item=_COLUMN),
+    "y": KeyRule("The labels, likewise. A list, or all, gives one fit for each.", "column", item=_COLUMN),
+    "sigma": KeyRule("Each label's standard deviation: a column or an expression.", "column"),
+    "where": KeyRule("Keep the rows for which this holds.", "expression"),
+    "by": KeyRule("One fit for each value of this column.", "column"),
+    "table": KeyRule("Which of the file's tables, from 1, or all to pool them.", "count", ("all",), 1, MAX_CELLS),
     "covariance": KeyRule("A file with the labels' covariance matrix, relative to the config.", "path"),
     "systematic": KeyRule(
         "An error shared by all rows: a constant, a column's name or an expression, or a list of them.",

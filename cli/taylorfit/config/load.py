@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from taylorfit.config.cells import Built, Experiment, FreeDescent, expand, fit_cell, free_cell
+from taylorfit.config.curves import per_curve
 from taylorfit.config.document import as_nodes, read_yaml
 from taylorfit.config.draft import Draft
 from taylorfit.config.keys import FIT, FREE_DESCENT, MAX_BYTES, KeyRule
@@ -111,4 +112,4 @@ def _parts(
     for newcomer, node in (draft.given_parameters() | draft.newcomers).items():
         if newcomer not in view.names_used:
             raise node.error(f"no expression uses {shown(newcomer)}{suggestion(newcomer, sorted(view.names_used))}")
-    return name, draft.root.where, draft.config(name), tuple(".".join(axis.path) for axis in axes), cells
+    return name, draft.root.where, draft.config(name), *per_curve(tuple(".".join(axis.path) for axis in axes), cells)
