@@ -18,10 +18,12 @@ from taylorfit.expression.floats import compile_floats, evaluate
 from taylorfit.expression.functions import EXTREMES, TABLE
 from taylorfit.expression.parser import formula_at
 from taylorfit.expression.precise import nearest_float, run_balls
+from taylorfit.expression.target import just_wider
 from taylorfit.expression.tree import Expression, call, integer, walk
 from taylorfit.polynomial.balls import EPSILON, Floats
 
 MOST_BREAKPOINTS = 2000
+SCAN = 1025
 
 STEEP = 2.0
 """A transition is narrow if its argument changes by more than this between two points of the scan."""
@@ -62,6 +64,12 @@ def find_breakpoints(expr: Expression, name: str, scan: Floats) -> list[Breakpoi
             # An outer guard may be undefined on one side of an inner breakpoint, or turn there.
             grid = _joined(grid, [point.position for point in found])
     return found
+
+
+@lru_cache(maxsize=256)
+def breakpoints_between(expr: Expression, low: float, high: float) -> list[Breakpoint]:
+    """The same on an even scan, which the limit and the largest error share."""
+    return find_breakpoints(expr, expr.names[0], just_wider(np.linspace(low, high, SCAN))) if expr.names else []
 
 
 @lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from flint import arb, ctx
 from msgspec import Struct, field
 
 from taylorfit.data.distributions import Distribution
-from taylorfit.expression.breakpoints import find_breakpoints
+from taylorfit.expression.breakpoints import SCAN, Breakpoint, breakpoints_between, find_breakpoints
 from taylorfit.expression.precise import constant_ball, constant_float, evaluate_balls
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, growth, just_wider
 from taylorfit.expression.tree import Expression, number, substitute
@@ -105,13 +105,8 @@ def survey(distribution: Distribution, functions: Sequence[Expression], degree: 
     domain.places |= {place: ball for place, ball in inner.items() if low < place < high}
     if distribution.end_powers:
         domain.rough.update(domain.places)
-    scan = np.linspace(low, high, 1025)
-    if (low, high) != distribution.support:
-        far = np.clip(middle + width * np.concatenate([-_far(width), _far(width)]), *distribution.support)
-        scan = np.concatenate([sorted(set(far[far < low])), scan, sorted(set(far[far > high]))])
-    scan = just_wider(scan)
     for function in functions:
-        points, far_probes = find_breakpoints(function, function.names[0], scan), 0
+        points, far_probes = _breakpoints(function, distribution, low, high), 0
         for point in sorted(points, key=lambda point: abs(point.position - middle)):
             place = _nearest_cut(domain, point.position)
             if low <= place <= high:
@@ -125,6 +120,16 @@ def survey(distribution: Distribution, functions: Sequence[Expression], degree: 
         domain.depth = max(domain.depth, _DEPTH / (1 + min(map(constant_float, powers))))
     domain.cut_up(functions)
     return domain
+
+
+def _breakpoints(function: Expression, distribution: Distribution, low: float, high: float) -> list[Breakpoint]:
+    """Between low and high, and more coarsely in the tails beyond."""
+    if (low, high) == distribution.support:
+        return breakpoints_between(function, low, high)
+    middle, width = distribution.bulk
+    far = np.clip(middle + width * np.concatenate([-_far(width), _far(width)]), *distribution.support)
+    scan = np.concatenate([sorted(set(far[far < low])), np.linspace(low, high, SCAN), sorted(set(far[far > high]))])
+    return find_breakpoints(function, function.names[0], just_wider(scan))
 
 
 def require_bounded(factor: Expression, name: str, domain: Domain, others: Mapping[str, Distribution]) -> None:

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 from flint import arb, ctx
-from msgspec import Struct
+from msgspec import Struct, field
 
 from taylorfit.expression.floats import evaluate
-from taylorfit.expression.precise import constant_ball, evaluate_balls
+from taylorfit.expression.precise import evaluate_balls
 from taylorfit.expression.tree import Expression
 from taylorfit.lstsq.domain import Domain, NoLimitError
 from taylorfit.lstsq.exact import finest_scale
@@ -55,6 +55,7 @@ class Integrals(Struct, frozen=True):
     rules: tuple[Quadrature, ...]
     axes: tuple[Orthonormal, ...] | None = None
     """The basis, or None for powers."""
+    _values: dict[Expression, Balls] = field(default_factory=dict)
 
     def means(self, products: Products, terms: Terms) -> Balls:
         """For complete terms."""
@@ -98,10 +99,7 @@ class Integrals(Struct, frozen=True):
         if not self.is_exact([[factor]]):
             return self._on_float_grid(factor, degree)
         places = self._places(factor)
-        grid = dict(zip(factor.names, np.ix_(*(self.rules[axis].nodes for axis in places)), strict=True))
-        values = evaluate_balls(factor, grid) if places else np.array(constant_ball(factor), dtype=object)
-        if not all_finite(values):
-            raise NoLimitError(_NOT_REAL)
+        values = self._at_nodes(factor)
         if len(places) == 1:
             nodes, weights = self.rules[places[0]]
             sums = power_sums(nodes, weights * values, degree + 1)
@@ -109,6 +107,16 @@ class Integrals(Struct, frozen=True):
         for axis in places:
             summed = product(values.reshape(len(values), -1).T, self._table(axis, degree).T)
             values = summed.reshape(*values.shape[1:], -1)
+        return values
+
+    def _at_nodes(self, factor: Expression) -> Balls:
+        """Kept, so that a factor's square costs one product."""
+        if factor.names and factor.op == "pow" and factor.args[1].value == 2 and factor.args[0] in self._values:
+            return self._values[factor.args[0]] * self._values[factor.args[0]]
+        nodes = np.ix_(*(self.rules[axis].nodes for axis in self._places(factor)))
+        values = self._values[factor] = evaluate_balls(factor, dict(zip(factor.names, nodes, strict=True)))
+        if not all_finite(values):
+            raise NoLimitError(_NOT_REAL)
         return values
 
     def _on_float_grid(self, factor: Expression, degree: int) -> Balls:

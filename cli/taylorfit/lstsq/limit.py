@@ -247,9 +247,9 @@ class Ladder:
 
     def _level(self, integrals: Integrals) -> Level:
         square, variables = None, len(self._names)
+        means = integrals.means(self._products, self._top)
         if self.has_square and integrals.can_afford(self._square_products):
             square = integrals.means(self._square_products, Terms.up_to(0, variables))[0]
-        means = integrals.means(self._products, self._top)
         if integrals.axes:
             level, norm = Level(integrals.axes, means, square, self._bits), arb(1)
         else:

@@ -10,9 +10,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from taylorfit.data.weights import Weight
-from taylorfit.expression.breakpoints import Breakpoint, find_breakpoints
+from taylorfit.expression.breakpoints import Breakpoint, breakpoints_between
 from taylorfit.expression.ends import EndedTarget
-from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, Target, growth, just_wider
+from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, Target, growth
 from taylorfit.lstsq.pieces import needed_degree, resolve
 from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (
@@ -67,9 +67,8 @@ class ChebyshevSeries(Struct, frozen=True, eq=False):
         return self._parts[degree]
 
 
-@lru_cache(maxsize=256)
 def breakpoints_within(target: Target, low: float, high: float) -> list[Breakpoint]:
-    return find_breakpoints(target.expression, target.names[0], just_wider(np.linspace(low, high, 1025)))
+    return breakpoints_between(target.expression, low, high)
 
 
 @lru_cache(maxsize=256)
