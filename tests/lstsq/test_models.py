@@ -145,6 +145,13 @@ def test_every_engine_solves_the_same_model(optimizer, n):
     np.testing.assert_allclose(result.coefficients["fitted"], taylorfit.run(config).coefficients["fitted"], rtol=1e-9)
 
 
+def test_a_descent_keeps_the_fixed_term():
+    config = {"target": "exp(x)", "degree": 2, "fixed": {"c0": 1}, "sampling": {"distribution": "grid", "n": 9}}
+    x = np.linspace(-1, 1, 9)
+    expected = np.linalg.lstsq(np.column_stack([x, x**2]), np.exp(x) - 1)[0]
+    np.testing.assert_allclose(taylorfit.descent(config).coefficients["fitted"], [1, *expected], rtol=1e-9)
+
+
 @pytest.mark.parametrize("fixed", [None, {"c1": 3}])
 @pytest.mark.parametrize("norm", ["monomial", "orthogonal"])
 def test_the_least_norm(norm, fixed):
@@ -224,6 +231,7 @@ def test_relative_residuals_of_a_table(tmp_path):
         ({"target": "x + y - 0.5", "weight": "relative", "sampling": {"variables": ["x", "y"]}}, "zero at x = "),
         ({"target": "sin(x)", "weight": "relative", "noise": 0.1}, "noise"),
         ({"target": "abs(x)", "fixed": {"c1": "taylor"}}, "no Taylor coefficient of order 1"),
+        ({"target": "exp(x)", "weight": "x", "sampling": {"distribution": "grid", "n": 3}}, "weight is 0"),
         ({"target": "x", "weight": "log(x)"}, "weight: log.* not a finite"),
     ],
 )

@@ -13,7 +13,7 @@ from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Balls, Floats, cholesky, midpoints, norm, product, root
-from taylorfit.polynomial.batch import Estimate, Polynomials, pick
+from taylorfit.polynomial.batch import Estimate, Polynomials, Shift, pick
 from taylorfit.polynomial.fit import Fit, equal_rows, gathered
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices, Monomial, Terms
@@ -74,12 +74,16 @@ class Model(Struct, frozen=True, dict=True):
         return every
 
     def whole(self, fit: Fit) -> Fit:
-        """A fit of the free terms with the fixed part put back, to be evaluated."""
+        """A fit of the free terms with the fixed part put back."""
         if not self.fixed:
             return fit
         with ctx.workprec(Frame.covering(self.all_terms.completed, fit.box).bits):
             values = self.fixed_values()
-        parts = [Polynomials(self.with_fixed(own.anchor, values), own.shifts) for own in fit.parts]
+
+        def padded(shift: Shift) -> Shift:
+            return replace(shift, powers=Estimate(*map(self.with_fixed, (shift.powers.value, shift.powers.error))))
+
+        parts = [Polynomials(self.with_fixed(own.anchor, values), tuple(map(padded, own.shifts))) for own in fit.parts]
         return Fit(terms=self.all_terms, box=fit.box, parts=parts, part=fit.part, place=fit.place)
 
     def taylor_of_fixed(self, target: Target | None) -> Balls:

@@ -75,7 +75,8 @@ def chains_of(batch: Batch, run: Runner = run_engine, finds_limit: bool = True) 
         chains = explain(measure, datasets, questions, batch.cell.repeats or 1, run, finds_limit)
         yield from zip(batch.groups, chains, strict=True)
     except DependentTermsError:
-        raise dependent_terms(max((model.terms for model in models), key=lambda terms: terms.count)) from None
+        largest = max((model.terms for model in models), key=lambda terms: terms.count)
+        raise dependent_terms(largest, bool(batch.cell.weight)) from None
 
 
 def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:

@@ -90,10 +90,11 @@ def prepare(cells: Sequence[Cell], draws: Sequence[Draw], is_noisy: bool) -> tup
     return sample, _determined(sample, cells, models)
 
 
-def dependent_terms(terms: Terms) -> InputError:
+def dependent_terms(terms: Terms, is_weighted: bool) -> InputError:
     cause = "the inputs are collinear, or one takes too few distinct values for its powers"
     if terms.variables == 1:
         cause = "points that mirror each other about the center, or lie on it, are not distinct to odd or even terms"
+    cause += ", or the weight is 0 at too many of them" * is_weighted
     return SettingError("degree", f"the {terms.count} terms are linearly dependent at these points: {cause}")
 
 
@@ -274,7 +275,7 @@ def _least_norm(sample: Sample, cell: Cell, model: Model) -> LeastNorm | None:
     if len(points) == model.terms.count:
         return None
     if not len(points):
-        raise dependent_terms(model.terms)
+        raise dependent_terms(model.terms, bool(cell.weight))
     return LeastNorm(points, norm_frame(sample, cell, model), spares_constant=cell.minimum_norm is None)
 
 
