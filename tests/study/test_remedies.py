@@ -111,6 +111,10 @@ def test_a_ridge_is_not_laid_to_the_loss_and_an_odd_target_is_not_sent_to_all_te
     assert "all terms" not in words(taylorfit.run({"target": "sin(x)", "degree": 3, "terms": "odd"}))
 
 
+def test_coarse_coefficients_are_laid_to_their_precision():
+    assert "precision q3" in words(taylorfit.run(EXP | {"degree": 3, "precision": "q3"}))
+
+
 def test_outcomes_are_stored_and_without_them_nothing_is_promised(tmp_path):
     result = taylorfit.run(EXP, out=tmp_path)
     assert "would be" in words(result)

@@ -139,6 +139,8 @@ def _account(cause: str, result: Result, rows: Table, row: int, fit: dict[str, A
     if cause == "objective":
         return _on_objective(result, rows[row : row + 1], fit)
     if cause == "solver" and fit["status"] == "ok":
+        if precision := fit.get("precision", result.config.get("precision")):
+            return f", which keeps to coefficients of precision {precision}."
         # An `ok` fit has a message only if it was bound for another point than the optimum.
         rounding = ", which is as near its optimum as its tolerance or float64's rounding lets it be."
         return f". {fit['message']}" if fit.get("message") else rounding
@@ -153,9 +155,10 @@ def _account(cause: str, result: Result, rows: Table, row: int, fit: dict[str, A
 
 
 def _on_limit(result: Result, row: Table, fit: dict[str, Any]) -> str:
-    # The limit is that of least squares, and another loss tends elsewhere.
+    # The limit is that of least squares, and another loss, or a solver that falls short, tends elsewhere.
     is_there = row["fitted"][0] == row["limit"][0]
-    if "data" in result.facts or is_there or fit["n"] is None or np.nan_to_num(row["gap_objective"][0]):
+    strays = np.nan_to_num(row["gap_objective"][0]) or abs(row["gap_solver"][0]) > _TIE * abs(row["limit"][0])
+    if "data" in result.facts or is_there or fit["n"] is None or strays:
         return ", which more data over the same range will not close."
     if number(row["limit"][0], 4, exact=False) == number(row["taylor"][0], 4, exact=False):
         goal = f"which lies {number(abs(row['gap_truncation'][0]))} from Taylor's value"

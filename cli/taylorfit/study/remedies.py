@@ -78,6 +78,8 @@ def add_remedies(result: Result, experiment: Experiment) -> None:
         or not isinstance(cell.target, Expression | None)
     ):
         return
+    if cell.precision or cell.accuracy:  # each fit is a search, whose cost no formula bounds
+        return
     cells = [replace(cell, optimizers=(optimizer,)) for optimizer in cell.optimizers]
     is_ok = fits["status"] == "ok"
     with computing():
