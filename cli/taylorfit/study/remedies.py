@@ -19,7 +19,7 @@ from taylorfit.data.distributions import POSITIONS, Distribution, Plan, Scaled, 
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_float
-from taylorfit.expression.tree import Expression, number
+from taylorfit.expression.tree import number
 from taylorfit.lstsq.residual import chebyshev_series
 from taylorfit.polynomial.balls import computing
 from taylorfit.polynomial.batch import Estimate
@@ -70,14 +70,10 @@ class _Trials:
 def add_remedies(result: Result, experiment: Experiment) -> None:
     """What helps a fit that fell short goes into its message, and what moves the largest gap into `facts`."""
     cell, fits, trials = experiment.cells[0], result.fits, _Trials()
-    # A target that is the user's own code is not called behind their back.
-    if (
-        experiment.axes
-        or not experiment.config
-        or len(fits) != len(cell.optimizers)
-        or not isinstance(cell.target, Expression | None)
-    ):
+    if experiment.axes or not experiment.config or len(fits) != len(cell.optimizers):
         return
+    if cell.target is not None and not set(cell.target.names) <= set(cell.variables):
+        return  # the other name is the user's own code, which is not called behind their back
     if cell.precision or cell.accuracy:  # each fit is a search, whose cost no formula bounds
         return
     cells = [replace(cell, optimizers=(optimizer,)) for optimizer in cell.optimizers]
@@ -123,7 +119,9 @@ def _seconds(cell: Cell) -> float:
     if cell.terms is None or not (isinstance(cell.source, Plan) or cell.source.covariance is None):
         return math.inf
     is_open_ended = optimizer.engine.takes_steps and not (optimizer.steps or optimizer.epochs)
-    if is_open_ended and not (optimizer == _bare(optimizer) and (is_squared or optimizer.name == "newton")):
+    # Left to itself, a full-batch rule whitens a quadratic and arrives at once. On other losses only Newton's does.
+    is_quick = optimizer == _bare(optimizer) and not optimizer.engine.batch_size
+    if is_open_ended and not (is_quick and (is_squared or optimizer.name == "newton")):
         return math.inf
     seconds = _batch(cell).seconds + 2e-3 * (cell.terms.count / 12) ** 3 * (cell.repeats or 1)
     if n := point_count(cell):
