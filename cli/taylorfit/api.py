@@ -5,14 +5,23 @@ of `result.fits` with its status.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from taylorfit.config.frames import load_with_frame
 from taylorfit.config.load import Overrides, Source, load_descent, load_experiment
-from taylorfit.study.result import Result
+from taylorfit.data.arrays import real_array
+from taylorfit.errors import SettingError
+from taylorfit.expression.blackbox import Function, required_names
+from taylorfit.interactive import Result
+from taylorfit.study import result as plain
 from taylorfit.study.run import RunOptions, run_experiment
-from taylorfit.study.series import series_result
+from taylorfit.study.series import Center, black_box_series, series_result
 
 Place = str | os.PathLike[str]
 Config = Mapping[str, Any] | Place
@@ -28,27 +37,112 @@ def run(
     fail_fast: bool = False,
     keep_repeats: bool = False,
 ) -> Result:
-    """Run a config, with its sweep and repeats."""
-    experiment = load_experiment(*_source(config, overrides))
+    """Run a config, with its sweep and repeats. Its `target` may be a callable, and its `data` a frame.
+
+    >>> import math
+    >>> result = run({"target": math.exp, "degree": 2, "sampling": {"low": -1, "high": 1, "n": "inf"}})
+    >>> result.coefficients["taylor"].round(9)
+    array([1. , 1. , 0.5])
+    """
     options = RunOptions(jobs=jobs, scheduler=scheduler, fail_fast=fail_fast, keep_repeats=keep_repeats)
+    function, source, changes = _without_function(*_source(config, overrides))
+    if function:
+        from taylorfit.study.blackbox import load_without_target, run_black_box
+
+        names = required_names(function)
+        experiment = load_with_frame(partial(load_without_target, names=names * (len(names) > 1)), source, changes)
+        box = Function(function, experiment.cells[0].variables)
+        return _stored(run_black_box(experiment, box, options)[0], out)
+    experiment = load_with_frame(load_experiment, source, changes)
     if out is None:
-        return run_experiment(experiment, options)
+        return Result.of(run_experiment(experiment, options))
     from taylorfit.store.journal import resuming
 
     with resuming(experiment, options, Path(out)) as journal:
         return _stored(run_experiment(experiment, options, journal), out)
 
 
-def series(expression: str, order: int, center: str | float | Mapping[str, str | float] = 0) -> Result:
-    """The Taylor coefficients of `expression` through `order`, in `result.coefficients`."""
-    return series_result(expression, order, center)
+def fit(
+    x: ArrayLike,
+    y: ArrayLike,
+    degree: int | str | None = None,
+    *,
+    sigma: ArrayLike | None = None,
+    out: Place | None = None,
+    **keys: Any,
+) -> Result:
+    """`run` on arrays, with config keys as keywords. Rows with NaN or a masked value are left out, with a note.
+
+    `x` is one column, named x, or several: x1, x2 and so on, or a frame's. `sigma` is the standard deviation of each
+    label, or one for all.
+
+    >>> fit([0, 1, 2, 3], [1, 2, 5, 10], degree=2, center=1).coefficients.values("fitted")
+    [2.0, 2.0, 1.0]
+    """
+    if "data" in keys:
+        raise SettingError("data", "does not go with fit, whose data are x and y; use run")
+    inputs = real_array(x, "x")
+    if inputs.ndim == 2 and inputs.shape[1] > 1 and (len(inputs) > 1 or np.size(y) == 1):
+        names = [f"x{number}" for number in range(1, inputs.shape[1] + 1)]
+        names = list(x.columns) if hasattr(x, "columns") and all(isinstance(own, str) for own in x.columns) else names
+        columns = dict(zip(names, inputs.T, strict=True))
+    else:
+        columns = {"x": inputs}
+    label, errors = ("labels" if "y" in columns else "y"), "sigma" + "_" * ("sigma" in columns)
+    data: dict[str, Any] = {"x": list(columns), "y": label, "frame": columns}
+    columns[label] = real_array(y, "y")
+    if sigma is not None:
+        deviations = real_array(sigma, "sigma")
+        columns[errors] = deviations if deviations.ndim else np.broadcast_to(deviations, columns[label].shape)
+        data["sigma"] = errors
+    return run({"degree": degree, **keys, "data": data}, out=out)
+
+
+def series(
+    expression: str | Callable[..., Any],
+    order: int | None = None,
+    center: Center = 0,
+    *,
+    pade: str | tuple[int, int] | None = None,
+    budget: int | None = None,
+    level: float | None = None,
+) -> Result:
+    """The Taylor coefficients through `order`, in `result.coefficients`.
+
+    Those of a formula are exact, and `pade="2/2"` adds the table `pade`. Those of a callable are estimated, with
+    intervals at `level`, from at most `budget` calls.
+
+    >>> import math
+    >>> series(math.log, 2, center=1).coefficients["estimate"][1:].round(9)
+    array([ 1. , -0.5])
+    """
+    if not callable(expression):
+        if budget is not None or level is not None:
+            raise SettingError(
+                "level" if budget is None else "budget", "is for a callable; a formula's series is exact"
+            )
+        degrees = pade if pade is None or isinstance(pade, str) else "/".join(map(str, pade))
+        return Result.of(series_result(expression, order, center, degrees))
+    if pade is not None:
+        raise SettingError("pade", "needs a formula, as a callable's estimated coefficients are too inexact for it")
+    names = required_names(expression)
+    if isinstance(center, Mapping):
+        names = list(center) if len(center) >= len(names) else names
+    elif np.ndim(center):
+        values = np.ravel(center).tolist()
+        names = names if len(names) == len(values) else [f"x{number + 1}" for number in range(len(values))]
+        center = dict(zip(names, values, strict=True))
+    elif len(names) < 2:
+        names = ["x"]
+    make = partial(Function, expression)
+    return Result.of(black_box_series(make, names, order, center, budget, 0.95 if level is None else level))
 
 
 def descent(config: Config, *, overrides: Mapping[str, Any] | None = None, out: Place | None = None) -> Result:
     """Each optimizer step beside its Taylor prediction, in `result["trajectory"]`."""
     from taylorfit.study.descent import run_descent
 
-    loaded = load_descent(*_source(config, overrides))
+    loaded = load_with_frame(load_descent, *_source(config, overrides))
     return _stored(run_descent(loaded), out)
 
 
@@ -71,16 +165,26 @@ def load(result: Place, out: Place = "results") -> Result:
     """A stored result, by its name in `out` or by its folder."""
     from taylorfit.store.runs import open_result
 
-    return open_result(os.fspath(result), Path(out))
+    return Result.of(open_result(os.fspath(result), Path(out)))
 
 
 def _source(config: Config, overrides: Mapping[str, Any] | None) -> tuple[Source, Overrides]:
     return config if isinstance(config, Mapping) else Path(config), list((overrides or {}).items())
 
 
-def _stored(result: Result, out: Place | None, question: Any = None) -> Result:
+def _without_function(source: Source, overrides: Overrides) -> tuple[Callable[..., Any] | None, Source, Overrides]:
+    """The target if it is a callable, and the rest."""
+    target = source.get("target") if isinstance(source, Mapping) else None
+    if isinstance(source, Mapping) and callable(target):
+        source = {**source, "target": None}
+    target = dict(overrides).get("target", target)
+    rest = [(key, value) for key, value in overrides if not (key == "target" and callable(value))]
+    return target if callable(target) else None, source, rest
+
+
+def _stored(result: plain.Result, out: Place | None, question: Any = None) -> Result:
     if out is None:
-        return result
+        return Result.of(result)
     from taylorfit.store.saving import save_result
 
-    return save_result(result, Path(out), question=question)
+    return Result.of(save_result(result, Path(out), question=question))

@@ -1,27 +1,61 @@
 """The command `series`. It stands apart from those that fit, so that it starts without their imports."""
 
 import re
+from functools import cache, partial
+from pathlib import Path
 
 import click
 
 from taylorfit.commands import options
 from taylorfit.commands.printing import print_results
+from taylorfit.commands.program import open_program, program_options, refuse_without_program
 from taylorfit.errors import InputError
-from taylorfit.study.series import series_result
+from taylorfit.study.series import black_box_series, series_result
 
 
 # With no short options, -x^2 and -sinh(x) pass as the expression.
 @click.command("series", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("expression", metavar="EXPR")
+@click.argument("expression", metavar="[EXPR]", required=False)
 @click.option("--order", type=int, metavar="N", help="The highest total degree.")
 @click.option("--pade", metavar="M/N", help="Also the Padé approximant of these degrees. --order is then M + N.")
 @click.option("--center", default="0", metavar="C", help="A number, or x=0,y=1 for several variables.  [default: 0]")
+@program_options
+@click.option("--budget", type=int, metavar="N", help="The most runs of --command.  [default: as needed, about 40]")
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Runs of --command at a time.  [default: cores]")
+@options.out_option
 @options.format_option
-def series_command(expression: str, order: int | None, pade: str | None, center: str, form: str) -> None:
-    """Print the Taylor coefficients of EXPR. Nothing is stored."""
+def series_command(
+    expression: str | None,
+    order: int | None,
+    pade: str | None,
+    center: str,
+    program: str | None,
+    timeout: float | None,
+    budget: int | None,
+    jobs: int | None,
+    out: Path,
+    form: str,
+) -> None:
+    """Print the Taylor coefficients of EXPR, or estimate those of a program.
+
+    Nothing is stored, but --out keeps a program's finished points until all are done.
+    """
+    refuse_without_program(program, timeout=timeout, budget=budget, jobs=jobs)
+    if (expression is None) == (program is None):
+        raise click.UsageError("Give EXPR or --command, not both." if program else "Missing argument 'EXPR'.")
     if order is None and pade is None:
         raise click.UsageError("Missing option '--order'.")
-    print_results([series_result(expression, order, _parse_center(center), pade)], form)
+    if program is None:
+        print_results([series_result(expression or "", order, _parse_center(center), pade)], form)
+        return
+    if pade is not None:
+        raise click.UsageError("--pade needs EXPR, as a program's estimated coefficients are too inexact for it.")
+    from taylorfit.expression.command import placeholders
+
+    opened = cache(partial(open_program, program, out=out, jobs=jobs, seconds=timeout))
+    result = black_box_series(opened, placeholders(program), order, _parse_center(center), budget)
+    opened(tuple(result.facts["variables"])).discard()
+    print_results([result], form)
 
 
 def _parse_center(text: str) -> str | dict[str, str]:

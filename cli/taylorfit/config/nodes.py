@@ -114,7 +114,11 @@ def _python_text(value: Any, where: str) -> str | None:
         raise InputError(f"{where}: a whole number is too large for float64")
     if isinstance(value, str) or hasattr(value, "__float__"):
         return str(value)
-    hint = ": write a function as text, such as 'exp(x)'" if callable(value) else ""
+    hint = (
+        " here: only the `target` of `run` may be a callable; write others as text, such as 'exp(x)'"
+        if callable(value)
+        else ""
+    )
     raise InputError(f"{where}: a config cannot hold a {type(value).__name__}{hint}")
 
 

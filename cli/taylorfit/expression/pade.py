@@ -6,9 +6,7 @@ very ill-conditioned, so it is solved in ball arithmetic.
 
 from collections.abc import Sequence
 
-from flint import arb, arb_mat, arb_poly, ctx, fmpq, fmpq_poly
-
-from taylorfit.expression.functions import to_fraction
+from flint import arb, arb_mat, arb_poly, ctx, fmpq_poly
 
 _DUST = 1e-17
 """A part of a pole that is this small beside the whole is below float64's rounding of it."""
@@ -42,7 +40,7 @@ def poles(denominator: Sequence[arb]) -> list[complex]:
     while rest.degree() > 0:
         repeated = _common_factor(rest, rest.derivative())
         simple, rest = divmod(rest, repeated)[0], repeated
-        exact = fmpq_poly([fmpq(*to_fraction(value.mid()).as_integer_ratio()) for value in simple.coeffs()])
+        exact = fmpq_poly([value.mid().fmpq() for value in simple.coeffs()])
         with ctx.workprec(96):
             roots += [complex(root) for root, _ in exact.numer().complex_roots()]
     parts = [[part if abs(part) > _DUST * abs(root) else 0.0 for part in (root.real, root.imag)] for root in roots]

@@ -1,7 +1,7 @@
 """The target as a function of the offsets from the center, and what is worked out about it once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -9,11 +9,12 @@ from flint import arb, ctx
 from msgspec import Struct
 
 from taylorfit.errors import SettingError
+from taylorfit.expression.blackbox import Symbol
 from taylorfit.expression.calculus import polynomial_degree
 from taylorfit.expression.floats import TOLERANCE, evaluate
 from taylorfit.expression.precise import constant_float, evaluate_balls
 from taylorfit.expression.series import taylor
-from taylorfit.expression.tree import Expression, number, substitute, variable
+from taylorfit.expression.tree import Expression, add, number, substitute, variable
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, radii
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.terms import Terms
@@ -35,7 +36,26 @@ class Target(Struct, frozen=True, dict=True):
     """A polynomial in the offsets that is taken out of it: a model's fixed part."""
 
     @cached_property
+    def symbol(self) -> Symbol | None:
+        """The black box whose value `written` uses, if any."""
+        return next((name for name in self.written.names if isinstance(name, Symbol)), None)
+
+    @cached_property
+    def origin(self) -> Floats:
+        return np.array([constant_float(value) for value in self.center])
+
+    @cached_property
     def expression(self) -> Expression:
+        """In the offsets. A black box has no formula, and gives a stand-in in which a search finds just its poles.
+        That is so large that no bound which is proven from it is finite in float64.
+        """
+        if self.symbol is None:
+            return self._formula
+        poles = (1 / (variable(self.names[0]) - (place - self.origin[0].item())) for place in self.symbol.sketch.gaps)
+        return add(*map(variable, self.names), *poles) * 10**800
+
+    @cached_property
+    def _formula(self) -> Expression:
         shifts = {name: center + variable(name) for name, center in zip(self.names, self.center, strict=True)}
         shifted = substitute(self.written, shifts)
         return shifted if self.less is None else shifted - self.less
@@ -43,7 +63,7 @@ class Target(Struct, frozen=True, dict=True):
     @cached_property
     def degree(self) -> int | None:
         """A bound on the degree, where the target is a polynomial."""
-        return polynomial_degree(self.expression)
+        return None if self.symbol else polynomial_degree(self.expression)
 
     def along(self, axis: int, point: Sequence[float]) -> "Target":
         """As a function of one variable, with the others held at these offsets."""
@@ -54,8 +74,26 @@ class Target(Struct, frozen=True, dict=True):
         return Target(substitute(self.expression, held), (name,), (number(0),))
 
     def floats(self, points: Floats) -> tuple[Floats, Floats]:
-        """Values and error bounds at points of shape (variables, ...), not finite where the target is not."""
-        return evaluate(self.expression, dict(zip(self.names, points, strict=True)))
+        """Values and error bounds at points of shape (variables, ...), not finite where the target is not.
+
+        A black box answers from its sketch.
+        """
+        named = dict(zip(self.names, points, strict=True))
+        if self.symbol is None:
+            return evaluate(self._formula, named)
+        own, doubt = self.symbol.sketch(self._placed(points))
+        values, errors = evaluate(self._formula, named | {self.symbol: own})
+        return values, errors + np.abs(evaluate(self._formula, named | {self.symbol: own + doubt})[0] - values)
+
+    def called(self, points: Floats, strict: bool = False) -> tuple[Floats, Floats]:
+        """As `floats`, but from a black box's own values. They count as exact, as a table's labels do."""
+        if self.symbol is None or self.symbol.box is None:
+            return self.floats(points)
+        own = self.symbol.box.values(self._placed(points), strict)
+        return evaluate(self._formula, dict(zip(self.names, points, strict=True)) | {self.symbol: own})
+
+    def _placed(self, offsets: Floats) -> Floats:
+        return (np.asarray(offsets).T + self.origin).T
 
     def sharp_floats(self, points: Floats) -> tuple[Floats, Floats]:
         """As `floats`, but each value is accurate beside its own size, and not just beside the typical one."""
@@ -71,6 +109,11 @@ class Target(Struct, frozen=True, dict=True):
 
     def at_sample(self, points: Floats, sharp: bool = False) -> tuple[Floats, Floats]:
         """As `floats` or `sharp_floats`, but a value that is not real and finite is an error."""
+        if self.symbol:
+            values, errors = self.called(points, strict=True)
+            if not (is_finite := np.isfinite(values)).all():
+                raise self.undefined_at(points[:, ~is_finite][:, 0].tolist())
+            return values, errors
         values, errors = self.sharp_floats(points) if sharp else self.floats(points)
         if np.isfinite(values).all():
             return values, errors
@@ -104,10 +147,17 @@ class Target(Struct, frozen=True, dict=True):
         return text if len(text) <= 120 else f"{text[:117]}..."
 
     def balls(self, points: Sequence[Balls]) -> Balls:
-        return evaluate_balls(self.expression, dict(zip(self.names, points, strict=True)))
+        return self._balls(points, lambda symbol, places: symbol.sketch(places)[0])
+
+    def _balls(self, points: Sequence[Balls], unknown: Callable[[Symbol, Floats], Floats]) -> Balls:
+        named = dict(zip(self.names, points, strict=True))
+        if self.symbol:
+            own = unknown(self.symbol, self._placed(np.array(np.broadcast_arrays(*map(midpoints, points)))))
+            named[self.symbol] = balls(own.ravel()).reshape(own.shape)
+        return evaluate_balls(self._formula, named)
 
     def balls_at_sample(self, points: Sequence[Balls]) -> Balls:
-        values = self.balls(points)
+        values = self._balls(points, Symbol.recalled) if self.symbol else self.balls(points)
         for row in (row for row, value in enumerate(values) if not value.is_finite()):
             values[row] = self._at_edge([x[row] for x in points])
             if not values[row].is_finite():
@@ -134,6 +184,13 @@ class Target(Struct, frozen=True, dict=True):
 
     def taylor_at(self, powers: Sequence[tuple[int, ...]], bits: int) -> Balls:
         """The same for any monomials."""
+        if self.symbol:
+            sketch = self.symbol.sketch
+            index, estimates = Terms.up_to(sketch.order, len(self.names)).index, sketch.taylor.T.tolist()
+            own = [arb(*estimates[index[each]]) if each in index else arb("nan") for each in powers]
+            rest = Target(number(0), self.names, self.center, self.less).taylor_at(powers, bits)
+            with ctx.workprec(bits):
+                return rest + np.array(own, dtype=object)
         series = taylor(self.expression, self.names, powers, bits)
         return np.fromiter((arb("nan") if value is None else value for value in series), object)
 

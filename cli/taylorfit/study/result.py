@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from taylorfit.expression.blackbox import Sketch
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
@@ -77,7 +78,7 @@ class Table(Sequence[dict[str, Any]]):
 
     def to_pandas(self) -> Any:
         """A pandas DataFrame, with NaN for what is missing."""
-        import pandas
+        import pandas  # type: ignore[import-untyped]
 
         return pandas.DataFrame({name: self._typed(name, np.nan) for name in self.columns})
 
@@ -155,6 +156,8 @@ class FitSettings(Struct, frozen=True):
     """In decimal, as it may have 128 bits."""
     noise: PerFit[float] = PerFit([0.0])
     data: PerFit[KeptRows | None] = PerFit([None])
+    sketch: PerFit[Sketch | None] = PerFit([None])
+    """Of a function or a program, whose `target` is then just its name."""
 
 
 class Result(Struct):

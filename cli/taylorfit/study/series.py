@@ -1,7 +1,7 @@
 """Taylor coefficients alone, and the Padé approximant that they give."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from flint import arb, ctx
 from taylorfit.config.keys import MAX_TERMS, MAX_VARIABLES
 from taylorfit.config.nodes import listed, shown
 from taylorfit.errors import InputError, SettingError
+from taylorfit.expression.blackbox import BlackBox
 from taylorfit.expression.pade import pade, pade_bits, poles
 from taylorfit.expression.parser import parse
 from taylorfit.expression.precise import constant_float
@@ -43,10 +44,7 @@ def series_result(text: str, order: int | None, center: Center = 0, degrees: str
         derivatives = [
             None if value is None else value * factor for value, factor in zip(series, terms.factorials, strict=True)
         ]
-    columns = {
-        "term": np.array(term_names(terms, target.names, target.center), dtype=object),
-        "order": terms.table.sum(axis=1).astype(float),
-    }
+    columns = _term_columns(terms, target)
     notes = [missing_derivative(target, sum(terms.powers[series.index(None)]))] if None in series else []
     for name, values in (("taylor", series), ("derivative", derivatives)):
         columns[name] = _in_float64(values)
@@ -59,6 +57,58 @@ def series_result(text: str, order: int | None, center: Center = 0, degrees: str
     config |= {"pade": degrees} if tables else {}
     tables = {"coefficients": Table(columns)} | tables
     return Result("series", "series", config, tables, notes, _facts(target, " ".join(text.split())))
+
+
+def black_box_series(
+    make: Callable[[tuple[str, ...]], BlackBox],
+    names: Sequence[str],
+    order: int | None,
+    center: Center,
+    budget: int | None,
+    level: float = 0.95,
+) -> Result:
+    """Estimates with their intervals. `make` gives the black box for the variables in their final order."""
+    from taylorfit.analysis.probe import LEAST_BUDGET, local_series
+    from taylorfit.study.blackbox import default_budget
+
+    target = _centred(number(0), tuple(names), center)
+    terms, box, count = _terms(order, len(names)), make(target.names), len(names)
+    least = LEAST_BUDGET * (1 if count == 1 else 2 * count)
+    if budget is not None and not (isinstance(budget, int | np.integer) and budget >= least):
+        raise SettingError("budget", f"must be a whole number of calls, at least {least}, not {budget}")
+    if not 0 < level < 1:
+        raise SettingError("level", f"must lie between 0 and 1, not {level}")
+    if not np.isfinite(box.values(target.origin[:, None], strict=True)).all():
+        raise InputError(f"{box.label} has no finite real value at the center, {target.place([0.0] * count)}")
+    with np.errstate(all="ignore"):
+        found = local_series(box, target.origin, terms, budget or default_budget(count), level)
+    columns = _term_columns(terms, target) | {"taylor": np.full(terms.count, np.nan)}
+    columns |= zip(("estimate", "ci_low", "ci_high"), found.coefficients, strict=True)
+    columns["derivative"] = columns["estimate"] * np.array([float(arb(factor)) for factor in terms.factorials])
+    missing = columns["term"][np.isnan(columns["estimate"])]
+    notes = [f"The values of {box.label} show no coefficient of {term}, so it is left empty." for term in missing[:1]]
+    window = found.window + target.origin[:, None]
+    sides = (f"{name} from {low:.9g} to {high:.9g}" for name, (low, high) in zip(target.names, window, strict=True))
+    method = (
+        f"From {len(box.known):,} calls, with {listed(sides, 'and')}. The noise in a value is about {found.noise:.2g}, "
+        f"and the intervals are at the level {level:g}."
+    )
+    facts = {"calls": len(box.known), "noise": found.noise, "window": window.tolist(), "method": method}
+    config = {
+        "expression": box.label,
+        "order": order,
+        "center": dict(center) if isinstance(center, Mapping) else center,
+    }
+    return Result(
+        "series", "series", config, {"coefficients": Table(columns)}, notes, _facts(target, box.label) | facts
+    )
+
+
+def _term_columns(terms: Terms, target: Target) -> dict[str, np.ndarray]:
+    return {
+        "term": np.array(term_names(terms, target.names, target.center), dtype=object),
+        "order": terms.table.sum(axis=1).astype(float),
+    }
 
 
 def _facts(target: Target, subject: str) -> dict[str, Any]:

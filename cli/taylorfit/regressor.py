@@ -1,0 +1,58 @@
+"""A polynomial fit as a scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from taylorfit.api import fit
+from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Terms
+
+
+class TaylorRegressor(RegressorMixin, BaseEstimator):
+    """`taylorfit.fit` for a Pipeline or a grid search. The parameters are config keys, and `options` holds any others.
+
+    After `fit`, `result_` is the whole result, and `coef_` has a coefficient for each row of `powers_`. Where the data
+    leave the coefficients open, those of least norm are taken.
+
+    >>> model = TaylorRegressor(degree=2).fit([[0], [1], [2], [3]], [1, 2, 5, 10])
+    >>> model.predict([[4]]).round(9)
+    array([17.])
+    """
+
+    def __init__(
+        self,
+        degree: int | str = 2,
+        center: Any = 0,
+        terms: Any = None,
+        ridge: float = 0.0,
+        loss: str = "squared",
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self.degree = degree
+        self.center = center
+        self.terms = terms
+        self.ridge = ridge
+        self.loss = loss
+        self.options = options
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """The variables are x, or with several columns x1, x2 and so on."""
+        inputs, labels = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
+        keys = self.get_params()
+        keys |= keys.pop("options") or {}
+        if self.loss == "squared":
+            keys.setdefault("minimum_norm", "monomial")
+        self.result_ = fit(inputs, labels, **keys)
+        self.result_(inputs[:1])  # raises if there is no one polynomial
+        rows = self.result_.coefficients
+        self.coef_ = rows["fitted"]
+        self.powers_ = Terms(inputs.shape[1], tuple(dict.fromkeys(rows.values("order")))).table
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self.result_(*validate_data(self, X, reset=False, dtype=np.float64).T)

@@ -1,0 +1,135 @@
+"""A callable or a program as an experiment's target. It is bound after loading, so that no config can hold one."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from taylorfit.analysis.probe import DEFAULT_BUDGET, local_series
+from taylorfit.analysis.sketch import piece_over, pieces_along
+from taylorfit.config.cells import Cell, Experiment
+from taylorfit.config.load import Overrides, Source, load_experiment
+from taylorfit.data.dataset import DataSet
+from taylorfit.data.distributions import Plan
+from taylorfit.errors import InputError, SettingError
+from taylorfit.expression.blackbox import BlackBox, Sketch, Symbol
+from taylorfit.expression.precise import constant_float
+from taylorfit.expression.tree import variable
+from taylorfit.lstsq.domain import survey
+from taylorfit.polynomial.balls import Floats, computing
+from taylorfit.polynomial.terms import Terms
+from taylorfit.study.result import Result
+from taylorfit.study.run import RunOptions, blamed_on, run_experiment
+
+_BOUND = 3
+"""A Taylor coefficient's error bound, which `digits` counts, is this many half-widths of its 95% interval."""
+_TELLING = 1e-4
+"""A coefficient that may be 0 is unknown unless its doubt, over the window, is below this share of the largest term."""
+
+
+def load_without_target(source: Source, overrides: Overrides, names: Sequence[str]) -> Experiment:
+    """With a constant in the target's place. `names` are the variables, unless the config gives those."""
+    overrides = [*overrides, ("target", "0")]
+    # A center that names the variables cannot be read until they are known.
+    config = load_experiment(source, [*overrides, ("center", 0), ("fixed", None), ("weight", None)]).config
+    if names and list(names) != ["x"] and "data" not in config and "variables" not in config.get("sampling", {}):
+        overrides += [("target", "+".join(names)), ("sampling.variables", list(names))]
+    experiment = load_experiment(source, overrides)
+    if len({cell.variables for cell in experiment.cells}) > 1:
+        raise InputError("sweep: a function or a program has the same variables in every cell")
+    return experiment
+
+
+def run_black_box(experiment: Experiment, box: BlackBox, options: RunOptions) -> tuple[Result, Experiment]:
+    """The result, and the experiment as it was run. It runs in this process, where the function lives."""
+    if options.scheduler:
+        raise SettingError("scheduler", "cannot run a function or a program; leave it out")
+    with blamed_on(experiment.origin), computing():
+        cells = _bound(experiment.cells, box)
+    bound = replace(experiment, cells=cells, config=experiment.config | {"target": box.label})
+    result = run_experiment(bound, replace(options, jobs=1))
+    # Two functions of one name are told apart by their values.
+    values = np.array([value for _, value in sorted(box.known.items())])
+    digests = [*result.facts["digests"], hashlib.sha256(values.tobytes()).hexdigest()]
+    note = f"`taylor` is estimated from the values of {box.label}; `digits` counts their rounding and noise."
+    return replace(result, facts=result.facts | {"digests": digests}, notes=[note, *result.notes]), bound
+
+
+def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
+    """Cells with the same center and range share a sketch."""
+    order = max(cell.terms.degree if cell.terms else 12 for cell in cells)
+    sketches: dict[Any, Sketch] = {}
+    symbols: dict[Any, Symbol] = {}
+    taylors: dict[Any, Floats] = {}
+    found = []
+    for cell in cells:
+        source, center = cell.source, np.array([constant_float(value) for value in cell.center])
+        if isinstance(source, DataSet) and source.y_name == "the target":
+            raise SettingError("data", "needs a column of labels beside a function or a program")
+        key = cell.center, source.distributions if isinstance(source, Plan) else source
+        if cell.center not in taylors:
+            taylors[cell.center] = _taylor(box, center, Terms.up_to(order, len(center)))
+        if key not in sketches:
+            sketches[key] = _sketch(box, cell, center, order, taylors[cell.center])
+        if cell.weight == "relative":
+            _check_sign(box, _sides(cell, center))
+        # With no sample, the sketch of one variable serves for everything.
+        is_called = not (isinstance(source, Plan) and source.n is None and len(center) == 1)
+        symbol = symbols.setdefault((key, is_called), Symbol.of(box.label, sketches[key], box if is_called else None))
+        found.append(replace(cell, target=variable(symbol)))
+    return found
+
+
+def _taylor(box: BlackBox, center: Floats, terms: Terms) -> Floats:
+    if not np.isfinite(box.values(center[:, None])).all():
+        return np.full((2, terms.count), np.nan)
+    found = local_series(box, center, terms, default_budget(len(center)))
+    middle, low, high = found.coefficients
+    errors, powers = _BOUND * (high - low) / 2, (np.abs(found.window).max(axis=1) ** terms.table).prod(axis=1)
+    # A high order that is lost in the noise of a narrow window may still be large over the range.
+    unit = (np.maximum(np.abs(center), 1) ** terms.table).prod(axis=1)
+    largest = np.fmax.reduce(np.where(np.abs(middle) > errors, np.abs(middle) * np.minimum(powers, unit), 0))
+    is_lost = (np.abs(middle) <= errors) & (errors * np.maximum(powers, unit) > _TELLING * largest) & (largest > 0)
+    orders, is_zero = terms.table.sum(axis=1), np.abs(middle) <= errors
+    middle, errors = np.where(is_zero, 0, middle), errors + is_zero * np.abs(middle)
+    return np.where(orders >= orders[is_lost].min(initial=terms.degree + 1), np.nan, [middle, errors])
+
+
+def default_budget(variables: int) -> int:
+    return DEFAULT_BUDGET if variables == 1 else 300 * variables
+
+
+def _sides(cell: Cell, center: Floats) -> Floats:
+    if isinstance(cell.source, Plan):
+        return np.array([each.central_range for each in cell.source.distributions]) + center[:, None]
+    low, high = cell.source.x.min(axis=1), cell.source.x.max(axis=1)
+    return np.column_stack([low, np.where(low < high, high, low + np.maximum(np.abs(low), 1) * 1e-6)])
+
+
+def _sketch(box: BlackBox, cell: Cell, center: Floats, order: int, taylor: Floats) -> Sketch:
+    """In one variable it reaches as far into the distribution's tails as the limit's integrals do."""
+    sides = _sides(cell, center)
+    if len(center) > 1:
+        pieces, degree = piece_over(box, sides)
+    else:
+        cuts = set(sides[0].tolist())
+        if isinstance(cell.source, Plan) and not cell.source.distributions[0].is_bounded:
+            cuts |= {center[0] + place for place in survey(cell.source.distributions[0], [], order).places}
+            # A piece's error is its largest value's rounding, which must stay far out where it has little weight.
+            near = 1.5 * sides[0] - 0.5 * sides[0, ::-1]
+            cuts |= {place for place in near.tolist() if min(cuts) < place < max(cuts)}
+        pieces, degree = pieces_along(box, sorted(cuts), sides[0].tolist())
+    boxes, series, errors = (np.array(column) for column in list(zip(*pieces, strict=True))[:3])
+    inside = [point for point in box.failures if ((sides[:, 0] < point) & (point < sides[:, 1])).all()]
+    if len(inside) > 1:
+        raise box.failures[inside[0]]
+    return Sketch(boxes, degree, series, errors, order, taylor)
+
+
+def _check_sign(box: BlackBox, sides: Floats) -> None:
+    points = np.array(list(box.known))
+    values = np.array(list(box.known.values()))[((sides[:, 0] <= points) & (points <= sides[:, 1])).all(axis=1)]
+    if not ((values > 0).all() or (values < 0).all()):
+        raise SettingError("weight", f"relative divides by {box.label}, which reaches zero in the range")
