@@ -18,6 +18,7 @@ from taylorfit.data.layout import SUMMARY, find_table, is_second_header, names_i
 from taylorfit.errors import InputError
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,99}(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?\0)*", re.A)
+_LETTERS = re.compile(r"[A-Za-z]{3}")
 _FIRST_WORD = re.compile(r"\W*([^\W\d]*)")
 
 
@@ -86,7 +87,7 @@ class Body:
 
     def _is_summary(self, row: Row) -> bool:
         """Not where the first row has such a label too. After the numbers, `max` may also remark on a point."""
-        label = SUMMARY.search(row.text) and next(filter(None, map(SUMMARY.fullmatch, row.cells)), None)
+        label = _LETTERS.search(row.text) and next(filter(None, map(SUMMARY.fullmatch, row.cells)), None)
         if not label or any(map(SUMMARY.fullmatch, self.shape.example.cells)):
             return False
         if self.gap or row.line > self.lines[-1] + 1 or label.string == next(filter(None, row.cells)):

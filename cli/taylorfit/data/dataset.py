@@ -185,6 +185,11 @@ class DataSet(Struct, frozen=True, eq=False):
         return [spelled(Cells(*column), self.spell) for column in zip(columns, digits, strict=True)]
 
 
+def named(data: DataSet, note: str) -> str:
+    """A note that says which of many curves it is about."""
+    return f"{', '.join(f'{key} {name}' for key, name in data.curve.items())}: {note}" if data.curve else note
+
+
 def spelled(cells: Cells, spell: Callable[[float], object]) -> list[str]:
     written = map(spell, cells.values.tolist()) if cells.digits is None else cells.digits.tolist()
     return list(map(str, written))  # flint refuses a subclass of str

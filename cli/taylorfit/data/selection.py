@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from taylorfit.data.cells import is_missing
 from taylorfit.data.choice import Choice, Role
-from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, places, quoted, spelled
+from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, named, places, quoted, spelled
 from taylorfit.data.times import Clock, elapsed, read_time
 from taylorfit.errors import InputError
 from taylorfit.expression.floats import evaluate
@@ -32,6 +32,7 @@ _CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 _MOST_EXACT_ROWS = 20_000
 """Up to here an expression is worked out from the cells' decimals, which takes about 0.1 s."""
+_MOST_NOTES = 5
 _DIGITS, _BITS = 40, 256
 _PIECE = 2**17
 """Rows evaluated together, so that an expression's parts take little memory."""
@@ -79,7 +80,8 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
         curves = [_part(each, span, {key: name} | each.curve) for name, span in groups for each in curves]
     if choice.has_curves:
         curves = table.without_gaps(curves)
-    return replace(data, notes=tuple(table.notes), curves=tuple(curves) if curves[0].curve else ())
+    notes = tuple(table.notes)
+    return replace(data, notes=notes, curves=tuple(replace(each, notes=notes) for each in curves if each.curve))
 
 
 def with_labels(data: DataSet, target: Expression) -> DataSet:
@@ -160,10 +162,7 @@ class _Table:
 
     def leave_out_missing(self, roles: list[Role]) -> None:
         if (is_gap := self._gaps(roles)).any():
-            lines = self.lines[is_gap]
-            self.notes.insert(
-                0, f"Left out {counted(len(lines), 'row')} with a missing value ({places(self.unit, lines)})."
-            )
+            self.notes.insert(0, _missing_note(self.unit, self.lines[is_gap]))
             self._keep(~is_gap)
 
     def keep_where(self, role: Role) -> None:
@@ -212,12 +211,19 @@ class _Table:
 
     def without_gaps(self, curves: list[DataSet]) -> list[DataSet]:
         """A value that one curve lacks costs the others no row."""
+        notes = []
         for place, curve in enumerate(curves):
             if (gaps := np.isnan(curve.y)).any():
-                where = places(self.unit, curve.lines[gaps])
-                note = f"Left out {counted(int(gaps.sum()), 'row')} with a missing value ({where})."
-                curves[place] = replace(_part(curve, ~gaps, curve.curve), notes=(note,))
+                notes.append(named(curve, _missing_note(self.unit, curve.lines[gaps])))
+                curves[place] = _part(curve, ~gaps, curve.curve)
+        self.notes += notes[:_MOST_NOTES]
+        if len(notes) > _MOST_NOTES:
+            self.notes.append(f"So it is with {counted(len(notes) - _MOST_NOTES, 'more curve')}; see `n`.")
         return curves
+
+
+def _missing_note(unit: str, lines: NDArray[Any]) -> str:
+    return f"Left out {counted(len(lines), 'row')} with a missing value ({places(unit, lines)})."
 
 
 def _typed(values: list[Any]) -> list[Any]:

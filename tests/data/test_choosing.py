@@ -1,0 +1,154 @@
+"""Expressions, rows, tables, times and curves, from text of any size and from columns in memory."""
+
+import os
+import threading
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from taylorfit.data import tables, text
+from taylorfit.data.dataset import DataSpec
+from taylorfit.data.reader import from_columns, read_data
+from taylorfit.errors import InputError
+from taylorfit.expression.tree import number
+
+RUNS = "run,t,v (mV),e\nb,1,10,1\nD-1,2,20,1\nb,4,,2\nb,8,40,2\nD-1,0,50,0\n"
+FIRST, SECOND = "0 1\n1 2\n2 4\n", "0 7\n1 8\n2 9\n"
+
+
+@pytest.fixture(params=["small", "large"])
+def read(request, tmp_path, monkeypatch):
+    if request.param == "large":  # polars then gets all but the first rows
+        monkeypatch.setattr(text, "SMALL_FILE", 0)
+        monkeypatch.setattr(tables, "HEAD_ROWS", 4)
+        monkeypatch.setattr(tables, "_LATER_HEAD_ROWS", 3)
+
+    def read(content, **keys):
+        (tmp_path / "d.csv").write_text(content)
+        return read_data(DataSpec(tmp_path / "d.csv", **keys))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("keys", "x", "y", "lines"),
+    [
+        ({"x": ("k/t",), "y": "`v (mV)`*e", "where": "t > 0"}, [4, 2, 0.5], [10, 20, 80], [2, 3, 5]),
+        ({"x": ("t",), "y": "v", "where": "run == 'D-1'"}, [2, 0], [20, 50], [3, 6]),
+        (
+            {"x": ("t",), "y": "v*(t >= 2)", "where": "not 1 < t <= 2 and (e == 1 or run != 'D-1')"},
+            [1, 8],
+            [0, 40],
+            [2, 5],
+        ),
+        ({"x": ("`2` + 1",), "y": 3, "sigma": "e", "where": "e > 0"}, [2, 3, 9], [10, 20, 40], [2, 3, 5]),
+    ],
+)
+def test_text_and_arrays_choose_alike(read, keys, x, y, lines):
+    keys = keys | {"parameters": (("k", number(4)),)}
+    data = read(RUNS, **keys)
+    assert (data.x.tolist(), data.y.tolist(), data.lines.tolist()) == ([x], y, lines)
+    columns = {"run": ["b", "D-1", "b", "b", "D-1"], "t": [1, 2, 4, 8, 0], "v (mV)": [10, 20, None, 40, 50]}
+    data = from_columns(columns | {"e": np.array([1, 1, 2, 2, 0])}, DataSpec(**keys))
+    assert (data.x.tolist(), data.y.tolist(), (data.lines + 1).tolist()) == ([x], y, lines)
+
+
+def test_an_expression_is_taken_from_the_decimals(read):
+    data = read("t,v\n1700000000.1,1\n1700000000.3,2\n", x=("t - 1700000000",), y="v")
+    assert list(map(Fraction, data.decimals()[0])) == [Fraction(1, 10), Fraction(3, 10)]
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "says"),
+    [
+        (RUNS, {"x": ("1/t",), "y": "v"}, "line 6, column '1/t': has no finite"),
+        (RUNS, {"x": ("t",), "y": "v", "where": "run == b"}, "Text goes in quotes"),
+        (RUNS, {"x": ("t",), "y": "v", "where": "t = 1"}, "write =="),
+        (RUNS, {"x": ("t",), "y": "v", "where": "t"}, "must be a condition"),
+        (RUNS, {"x": ("2*t",), "y": "v", "parameters": (("t", number(1)),)}, "both a column and a parameter"),
+        ("x-axis,1,2\n0,1,5\n1,2,6\n", {"x": ("x-axis",), "y": 2}, "also the name of column 3"),
+        ("day,v\n03/04/2021,1\n03/05/2021,2\n", {}, "no number, ISO date"),
+        ("day,v\n2021-02-27,1\n2021-02-30,2\n", {}, "line 3.*'2021-02-30'"),
+        ("x,y\n" + "0.5,1\n" * 9 + '"0 ,223",2\n', {}, "line 11.*'0 ,223'"),
+        ("x,y\n" + '"0,5",1\n' * 9 + '"0 ,223",2\n', {}, "line 11.*'0 ,223'"),
+        ("x,y\n1,2\n2,3\n3,4\0\0005\n", {}, "line 4"),
+        ("x y\n" + FIRST, {"table": 2}, "holds 1 table"),
+    ],
+)
+def test_refusals(read, content, keys, says):
+    with pytest.raises(InputError, match=says):
+        read(content, **keys)
+
+
+@pytest.mark.parametrize(
+    ("above", "between"),
+    [
+        ("# run 1\n", "# run 2\n"),
+        ("# x y\n# run 1\n", "\n\n# run 2\n"),
+        ("", "# lamp off\n"),
+        ("Sample A\nx y\n", "\nSample B\nx y\n"),
+        ("Run 1\nx y\n", "Mean 2.3\nRun 2\nx y\n"),
+        ("x y\n", "dark reference follows\n"),
+    ],
+)
+def test_several_tables_are_listed_chosen_or_pooled(read, above, between):
+    content = above + FIRST + between + SECOND
+    with pytest.raises(InputError, match="2 tables.*data.table"):
+        read(content)
+    assert [read(content, table=table).y.tolist() for table in (1, 2, "all")] == [
+        [1, 2, 4],
+        [7, 8, 9],
+        [1, 2, 4, 7, 8, 9],
+    ]
+
+
+def test_pooled_tables_are_joined_by_name(read):
+    assert read("a b\n" + FIRST + "b a\n" + SECOND, table="all").y.tolist() == [1, 2, 4, 0, 1, 2]
+
+
+@pytest.mark.parametrize("between", ["x y\n", "\n"])
+def test_a_repeated_header_alone_keeps_one_table(read, between):
+    assert read("x y\n" + FIRST + between + SECOND).y.tolist() == [1, 2, 4, 7, 8, 9]
+
+
+def test_commas_in_a_header_over_aligned_columns(read):
+    data = read("# time,applied load,strain\n0 1 5\n1 2 6\n", x=("time",), y="strain")
+    assert (data.header, data.y.tolist()) == (("time", "applied load", "strain"), [5, 6])
+
+
+@pytest.mark.parametrize(
+    ("times", "x"),
+    [
+        (
+            ["2024-03-01", "2024-02-28", "2024-03-01 06:00", "2024-03-02T01:00+01:00", "2025-02-28"],
+            [2, 0, 2.25, 3, 366],
+        ),
+        (["23:59:00", "23:59:30.5", "00:00:10", "00:01:00", "00:02:00"], [0, 30.5, 70, 120, 180]),
+        (["0:00:00", "12:00:00", "24:00:00", "100:00:00", "100:00:01"], [0, 43200, 86400, 360000, 360001]),
+    ],
+)
+def test_times_count_from_the_earliest(read, times, x):
+    data = read("when,v\n" + "".join(f"{time},1.5\n" for time in times))
+    assert data.x.tolist() == [x] and "when counts in" in data.notes[0]
+
+
+def test_dates_compare_as_dates(read):
+    data = read("day,v\n2024-02-28,1\n2024-03-01 00:00,2\n2024-03-02,3\n", where="day <= 2024-03-01")
+    assert data.y.tolist() == [1, 2]
+
+
+def test_curves_by_group_and_by_column(read):
+    found = read(RUNS, x=("t",), y=("v", "e"), by="run").curves
+    assert [(*each.curve.values(), each.x[0].tolist(), each.y.tolist()) for each in found] == [
+        ("b", "v", [1, 8], [10, 40]),
+        ("b", "e", [1, 4, 8], [1, 2, 2]),
+        ("D-1", "v", [2, 0], [20, 50]),
+        ("D-1", "e", [2, 0], [1, 0]),
+    ]
+
+
+def test_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[FIRST], daemon=True).start()
+    assert read_data(DataSpec(pipe)).y.tolist() == [1, 2, 4]
