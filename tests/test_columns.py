@@ -152,6 +152,7 @@ def test_a_noisy_sample(optimizer):
     }
     if optimizer == GD:
         coefficients["initial"] = START
+        del coefficients["std_error"]  # a descent that stopped short is not least squares
         fits |= points.descent_columns()
     else:
         check_digits(result.coefficients, coefficients)
@@ -194,6 +195,7 @@ def test_repeats(optimizer):
     if optimizer == GD:
         each = [points.descent_columns() for points in samples]
         coefficients["initial"] = START
+        del coefficients["std_error"]  # a descent that stopped short is not least squares
         fits |= each[0] | {
             "repeats_ok": 0,
             "least_loss": sorted(own["least_loss"] for own in each)[2],
@@ -238,6 +240,7 @@ def test_a_data_file(tmp_path, weighted, optimizer):
         fits["chi_squared"] = mp.fsum(((points.fitted @ points.powers - y) / sigma) ** 2) / (n - 4)
     if optimizer == GD:
         coefficients["initial"] = START
+        del coefficients["std_error"]  # a descent that stopped short is not least squares
         fits |= points.descent_columns()
     else:
         check_digits(result.coefficients, coefficients)

@@ -257,7 +257,7 @@ def _in_precision(chain: Chain, problem: Problem, dataset: Indices, precision: P
 
     fitted, levels = representable(problem, chain.fitted, dataset, precision)
     columns = chain.solution.columns | ({"train_max": levels} if "train_max" in chain.solution.columns else {})
-    return replace(chain, fitted=fitted, solution=replace(chain.solution, columns=columns))
+    return replace(chain, fitted=fitted, solution=replace(chain.solution, columns=columns, own_objective=True))
 
 
 def _with_lost_digits(chain: Chain) -> Chain:
