@@ -1,6 +1,7 @@
 """The commands that fit and store a result: `run`, `descent` and `advise`."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from taylorfit.commands import options
 from taylorfit.commands.printing import exit_on_failure, print_results
+from taylorfit.commands.program import load_for_program, program_options, refuse_without_program, run_program
 from taylorfit.commands.streams import progress_bar
 from taylorfit.config.cells import Experiment
 from taylorfit.config.load import load_descent, load_experiment
@@ -30,6 +32,7 @@ from taylorfit.study.run import RunOptions, run_experiment
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all, if faster]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first fit that fails.")
+@program_options
 @options.strict_option
 @options.depfile_option
 def run_command(
@@ -45,6 +48,8 @@ def run_command(
     jobs: int | None,
     scheduler: str | None,
     fail_fast: bool,
+    program: str | None,
+    timeout: float | None,
     strict: bool,
     depfile: Path | None,
 ) -> None:
@@ -52,7 +57,9 @@ def run_command(
 
     A CONFIG of - is read from standard input. With --target or --data, and --degree, none is needed.
     """
-    experiments = [load_experiment(options.config_source(config, overrides), overrides) for config in configs or [None]]
+    refuse_without_program(program, timeout=timeout)
+    load = load_experiment if program is None else partial(load_for_program, program)
+    experiments = [load(options.config_source(config, overrides), overrides) for config in configs or [None]]
     if dry_run:
         from taylorfit.study.plan import plan_result
 
@@ -63,8 +70,13 @@ def run_command(
     with ExitStack() as journals:
         # A run can still refuse its input, so none is stored until all are done.
         results = []
-        for experiment in experiments:
-            results.append(_compute(experiment, settings, out, journals))
+        for place, experiment in enumerate(experiments):
+            if program is None:
+                result = _compute(experiment, settings, out, journals)
+            else:
+                run = run_program(program, experiment, settings, out, timeout)
+                result, experiments[place] = journals.enter_context(run)
+            results.append(result)
             if fail_fast and "failed" in results[-1].fits["status"]:
                 break
         stored = [

@@ -23,6 +23,7 @@ from taylorfit.lstsq.gram import Sums, solve_sums, sums_from_values
 from taylorfit.lstsq.limit import find_limits
 from taylorfit.lstsq.model import LeastSquares, Model, Projection, Scatter, Solved
 from taylorfit.lstsq.residual import breakpoints_within, chebyshev_series
+from taylorfit.lstsq.sampled import sampled_limits
 from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, float_refinement, sums_from_moments
 from taylorfit.lstsq.tolerances import Accuracy, averaging
 from taylorfit.polynomial.balls import Floats, norm
@@ -44,7 +45,8 @@ def solve(
     """
     if isinstance(measure, Population):
         wanted = tuple(dict.fromkeys(model.terms for model in models))
-        limits = find_limits(measure.target, measure.distributions, measure.weight, wanted)
+        find = sampled_limits if measure.target.symbol else find_limits
+        limits = find(measure.target, measure.distributions, measure.weight, wanted)
         return {model: limits[model.terms] for model in models}
     assert isinstance(measure, Sample)
     accuracy = replace(accuracy or Accuracy(), noise=sorted(set(datasets.noise.tolist()) - {0.0}))

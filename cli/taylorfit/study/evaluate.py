@@ -106,7 +106,8 @@ def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:
 def missing_derivative(target: Target, order: int) -> str:
     what = f"derivative of order {order}" if order else "finite real value"
     center = target.place([0.0] * len(target.names))
-    return f"{target.quoted} has no {what} at {center}, so `taylor` is empty from that order on."
+    verb = "shows" if target.symbol else "has"
+    return f"{target.quoted} {verb} no {what} at {center}, so `taylor` is empty from that order on."
 
 
 def sample_tables(experiment: Experiment) -> Iterator[Table]:

@@ -15,6 +15,7 @@ from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import DISTRIBUTIONS, Plan
 from taylorfit.engines.settings import DESCENT_RULES
 from taylorfit.errors import InputError
+from taylorfit.expression.blackbox import sketch_in, with_sketch, without_sketch
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, number
@@ -39,7 +40,8 @@ def with_settings(result: Result, experiment: Experiment | FreeDescent) -> Resul
     plans = [cell.source if isinstance(cell.source, Plan) else None for cell in cells]
     settings = FitSettings(
         variables=_per_fit([cell.variables for cell in cells]),
-        target=_per_fit([cell.target for cell in cells]),
+        target=_per_fit([cell.target for cell in cells], without_sketch),
+        sketch=_per_fit([sketch_in(cell.target) for cell in cells]),
         center=_per_fit([cell.center for cell in cells]),
         weight=_per_fit([cell.weight if isinstance(cell.weight, Expression) else None for cell in cells]),
         is_relative=_per_fit([cell.weight == "relative" for cell in cells]),
@@ -126,7 +128,7 @@ class StoredRun:
             coefficients=rows[: _terms_of(rows, variables).count],
             variables=variables,
             center=center,
-            target=None if written is None else Target(written, variables, center),
+            target=None if written is None else Target(with_sketch(written, settings.sketch[index]), variables, center),
             plan=Plan(distributions, settings.n[index]) if distributions else None,
             seed=int(settings.seed[index]),
             noise=settings.noise[index],
