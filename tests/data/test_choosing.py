@@ -152,3 +152,14 @@ def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[FIRST], daemon=True).start()
     assert read_data(DataSpec(pipe)).y.tolist() == [1, 2, 4]
+
+
+def test_a_group_without_numbers_keeps_its_place(read):
+    data = read("g,x,y\nb,0,\na,1,2\nc,1,3\nA,2,4\na,2,5\n", by="g")
+    assert [(each.curve["g"], each.y.tolist()) for each in data.curves] == [
+        ("b", []),
+        ("a", [2, 5]),
+        ("c", [3]),
+        ("A", [4]),
+    ]
+    assert "'a', 'A' in g look alike" in data.notes[-1]

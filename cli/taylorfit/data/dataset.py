@@ -102,12 +102,17 @@ class Cells(NamedTuple):
         return Cells(self.values[rows], None if self.digits is None else self.digits[rows], self.texts)
 
 
+def tidied(text: str) -> str:
+    """Without the differences that cannot be seen."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 class Texts(dict[str, int]):
     """The distinct texts of a column, each with its place."""
 
     def code(self, text: str) -> float:
         """Few spellings mean a gap here, since `none` or `Na` may well name a group."""
-        text = " ".join(text.split())
+        text = tidied(text)
         return np.nan if text in ("", "NA", "N/A", "#N/A", "NaN", "nan", "NaT") else self.setdefault(text, len(self))
 
     def codes(self, texts: Sequence[str], places: NDArray[Any]) -> Floats:

@@ -1,8 +1,10 @@
 """From a table's named columns to the points: rows chosen, expressions evaluated, and curves told apart."""
 
 import operator
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 
 from taylorfit.data.cells import is_missing
 from taylorfit.data.choice import Choice, Role
-from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, named, places, quoted, spelled
+from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, listed, named, places, quoted, spelled, tidied
 from taylorfit.data.times import Clock, elapsed, read_time
 from taylorfit.errors import InputError
 from taylorfit.expression.floats import evaluate
@@ -33,6 +35,7 @@ _CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
 _MOST_EXACT_ROWS = 20_000
 """Up to here an expression is worked out from the cells' decimals, which takes about 0.1 s."""
 _MOST_NOTES = 5
+_GROUP = "group"
 _DIGITS, _BITS = 40, 256
 _PIECE = 2**17
 """Rows evaluated together, so that an expression's parts take little memory."""
@@ -45,11 +48,11 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
     table = _Table(choice, rows)
     if choice.where:
         table.keep_where(choice.where[0])
-    shared = [*choice.x, *choice.sigma, *choice.by, *choice.extra]
+    names = table.sort_by(choice.by[0]) if choice.by else []
+    shared = [*choice.x, *choice.sigma, *choice.extra]
     table.leave_out_missing(shared if choice.has_curves else shared + choice.y)
     if not len(table.lines):
         raise InputError(" ".join(["no row has a number in every column used.", *table.notes]))
-    groups = table.sort_by(choice.by[0]) if choice.by else []
     inputs, sigma = [table.values(role) for role in choice.x], [table.values(role) for role in choice.sigma]
     if sigma:
         table.refuse(sigma[0].values <= 0, choice.sigma[0], "sigma must be positive", sigma[0].values)
@@ -77,6 +80,8 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
     curves = list(_by_column(data, choice, labels)) if choice.has_curves else [data]
     if choice.by:
         key = choice.by[0].name + "_" * (choice.has_curves and choice.by[0].name == "curve")
+        edges = np.searchsorted(table.cells[_GROUP].values, np.arange(len(names) + 1)).tolist()
+        groups = zip(names, starmap(slice, pairwise(edges)), strict=True)
         curves = [_part(each, span, {key: name} | each.curve) for name, span in groups for each in curves]
     if choice.has_curves:
         curves = table.without_gaps(curves)
@@ -162,7 +167,7 @@ class _Table:
 
     def leave_out_missing(self, roles: list[Role]) -> None:
         if (is_gap := self._gaps(roles)).any():
-            self.notes.insert(0, _missing_note(self.unit, self.lines[is_gap]))
+            self.notes.insert(0, _missing_note(self.unit, np.sort(self.lines[is_gap])))
             self._keep(~is_gap)
 
     def keep_where(self, role: Role) -> None:
@@ -179,19 +184,22 @@ class _Table:
             raise InputError(f"data.where, {quoted(role.name)}, holds for none of the {counted(len(holds), 'row')}")
         self._keep(holds)
 
-    def sort_by(self, role: Role) -> list[tuple[Any, slice]]:
-        """Bring each group's rows together, in order of first appearance. Gives the groups' names and rows."""
+    def sort_by(self, role: Role) -> list[Any]:
+        """Bring each group's rows together, in order of first appearance, and give the groups' names."""
+        self.leave_out_missing([role])
         cells = self.values(role)
-        distinct, codes = np.unique(cells.values, return_inverse=True)
+        distinct, firsts, codes = np.unique(cells.values, return_index=True, return_inverse=True)
         names = _typed([cells.texts[int(code)] for code in distinct] if cells.texts else distinct.tolist())
-        merged = {name: place for place, name in enumerate(names)}  # 300 and 300.0 are one value
-        codes = np.array([merged[name] for name in names])[codes]
-        _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
-        order = np.argsort(firsts[groups], kind="stable")
-        self._keep(order)
-        codes = codes[order]
-        edges = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
-        return [(names[codes[start]], slice(start, end)) for start, end in pairwise(edges)]
+        ordered = dict.fromkeys(names[code] for code in np.argsort(firsts).tolist())  # 300 and 300.0 are one value
+        numbers = {name: number for number, name in enumerate(ordered)}
+        self.cells[_GROUP] = Cells(np.array([numbers[name] for name in names], float)[codes])
+        self._keep(np.argsort(self.cells[_GROUP].values, kind="stable"))
+        alike: dict[str, list[str]] = {}
+        for name in filter(lambda name: isinstance(name, str), ordered):
+            alike.setdefault(re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", name).casefold()), []).append(name)
+        for twins in [own for own in alike.values() if len(own) > 1][:_MOST_NOTES]:
+            self.notes.append(f"{listed(twins)} in {role.name} look alike, but are fitted apart.")
+        return list(ordered)
 
     def values(self, role: Role) -> Cells:
         """NaN only where one of its columns is missing."""
@@ -227,7 +235,7 @@ def _missing_note(unit: str, lines: NDArray[Any]) -> str:
 
 
 def _typed(values: list[Any]) -> list[Any]:
-    """Numbers if all are, so that they sort and plot as such. Codes like 007, and 1.1 beside 1.10, stay text."""
+    """Numbers if all are, so that they sort and plot as such. Codes such as 007 stay text."""
     try:
         numbers = [float(value) for value in values]
     except ValueError:
@@ -293,7 +301,7 @@ def _without_conditions(expression: Expression, cells: Mapping[str, Cells]) -> t
 
 def _compared_as_text(node: Expression, cells: Cells) -> Mask:
     """Dates and times compare as such, whichever way they are written."""
-    text = next(arg.value for arg in node.args if arg.op == "text")
+    text = next(tidied(arg.value) for arg in node.args if arg.op == "text")
     moment, is_gap = read_time(text), np.isnan(cells.values)
     codes, rows = np.unique(np.where(is_gap, -1, cells.values).astype(np.intp), return_inverse=True)
     holds = []
