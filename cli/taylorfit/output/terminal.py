@@ -63,6 +63,11 @@ def terminal_view(result: Result, width: int) -> str:
 
 
 def _show_run(screen: Screen, result: Result) -> None:
+    if "curves" in result.facts:
+        from taylorfit.output.curves import show_curves
+
+        show_curves(screen, result)
+        return
     if "data" in result.facts and not any(axis.startswith("data") for axis in result.facts["axes"]):
         screen.say(_data_line(result.facts["data"], set(result.fits.values("n")) - {None}))
     for line in max_error_lines(result):

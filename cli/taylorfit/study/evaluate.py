@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from taylorfit.analysis.chain import Chain, Question, Runner, explain
 from taylorfit.config.cells import Cell, Experiment
+from taylorfit.data.dataset import DataSet, named
 from taylorfit.data.distributions import Plan
 from taylorfit.data.measure import Datasets, Sample
 from taylorfit.data.samples import TableSample
@@ -140,8 +141,14 @@ def sample_columns(cell: Cell, repeat: int = 0) -> Iterator[Columns]:
 
 def _evaluate_or_fail(batch: Batch, request: Request, tally: Tally) -> None:
     """In a sweep, a batch that fails is halved until the cells at fault stand alone."""
+    source = batch.cell.source
     try:
-        tally.absorb(evaluate(batch, request))
+        if isinstance(source, DataSet) and not len(source.y):
+            raise InputError("no row has a value for this curve")
+        own = evaluate(batch, request)
+        if isinstance(source, DataSet):
+            own.notes = {named(source, note): None for note in own.notes}
+        tally.absorb(own)
     except InputError as error:
         if not request.is_sweep:
             raise

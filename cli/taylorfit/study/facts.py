@@ -62,7 +62,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
         "center": [constant_float(value) for value in cell.center],
         "subject": ", ".join(_subject(experiment)),
         "bounded": not isinstance(source, Plan) or all(each.is_bounded for each in source.distributions),
-        "digests": [data.digest for data in data_sets(experiment)],
+        "digests": list(dict.fromkeys(data.digest for data in data_sets(experiment))),
     }
     if isinstance(source, DataSet):
         facts["data"] = {
@@ -73,6 +73,9 @@ def describe(experiment: Experiment) -> dict[str, Any]:
             "rows": len(source.y),
             "digest": source.digest,
         }
+        if size := len(source.curve):
+            count = len({cell.coordinates[:size] for cell in experiment.cells})
+            facts["curves"] = {"keys": list(experiment.axes[:size]), "count": count}
     return facts
 
 
