@@ -111,10 +111,11 @@ class Truth:
             points = [tuple(map(mp.mpf, point)) for point in offsets.T.tolist()]
             design, exact = self.design(points), [self.target(*point) for point in points]
             labels = [value + noise * z for value, z in zip(exact, unit.tolist(), strict=True)]
-            (sample, noisy), inverse = oracle.solve(design, [exact, labels])
+            (sample, noisy), _ = oracle.solve(design, [exact, labels])
             penalty = [ridge * any(powers) for powers in self.powers]
-            fitted = oracle.solve(design, [labels], penalty=penalty)[0][0] if ridge else noisy
-            errors = [noise * mp.sqrt(inverse[k, k]) for k in range(len(design))]
+            (fitted,), inverse = oracle.solve(design, [labels], penalty=penalty)
+            influence = (inverse * mp.matrix(design)).tolist()
+            errors = [noise * mp.norm(row) for row in influence]
             rows.append((sample, noisy, fitted, errors, pooled(residuals(fitted, design, labels))))
         samples, noisy, fits, errors, train = map(list, zip(*rows, strict=True))
         found = {"sample": mean(samples), "labels": mean(noisy), "fitted": mean(fits), "train_rms": [pooled(train)]}

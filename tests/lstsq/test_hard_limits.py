@@ -88,3 +88,9 @@ def test_a_grid_has_its_true_end_about_any_center():
     assert fitted[0] == pytest.approx(np.mean(np.linspace(0, 1, 9) ** 0.1), rel=1e-13)
     with pytest.raises(taylorfit.InputError, match="at the sample point x = 0"):
         limit("log(x)", 0, grid, center=0.1)
+
+
+def test_slow_convergence_states_no_wrong_digit():
+    """The slope is from `acb.integral`."""
+    row = limit("sin(log(x))", 1, {"low": 6.9e-5, "high": 1000}, center=0.5, weight="1 + x^2").coefficients
+    assert row["fitted"][1] == pytest.approx(0.0013079155855772741, rel=10.0 ** -row["digits"][1], abs=0)

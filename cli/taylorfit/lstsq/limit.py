@@ -33,6 +33,8 @@ _KINKS = ("abs", "relu", "min", "max", "sqrt", "cbrt")
 """In one variable inside a factor that couples several, these still tell where to cut that variable's rule."""
 _PEAKED = 10_000
 """An RMS this far above the mean size comes from a near pole: 1e50 against 230 for 1/x on [1e-100, 1]."""
+_SLOW_DEGREE = 100
+"""A series this long may fall as a mere power of its index, and a rule's error with it."""
 _INDEX = "a·x"
 """A name that no variable of a user can have."""
 _UNSETTLED = "its integrals did not settle on the largest rule that is affordable"
@@ -127,8 +129,8 @@ def _compare(
                 floor = float(root(square))
         if not is_usable:
             return None, is_final
-        # Slow convergence, as across a kink between variables, leaves more than the last change.
-        errors = (changes if is_final else changes * 8) + least_errors / 4
+        # Slow convergence, as across a kink between variables or near a singularity, leaves more than the last change.
+        errors = (changes if is_final and not ladder.is_slow else changes * 8) + least_errors / 4
         own, rms = Polynomials(widened(solution, errors)), math.hypot(floor, fine.above_floor(terms, box))
         return _limit(own, fine.geometry(terms, box), box, rms, midpoints(scales), fine.bits), is_final
 
@@ -177,6 +179,7 @@ class Ladder:
                 self._domains, self.has_square = self._survey(needed), False
         bits = max(working_bits(distributions, self._top.degree), *(domain.bits for domain in self._domains))
         self._bits = 64 * math.ceil(bits / 64)
+        self.is_slow = any(piece.degree > _SLOW_DEGREE for domain in self._domains for piece in domain.pieces)
         self._doubt = sum(domain.doubt for domain in self._domains)
         if self._doubt > USABLE_CHANGE:
             raise NoLimitError("it varies too fast for the largest rule that is affordable")
@@ -317,7 +320,7 @@ class SingleIndexLadder:
         self._ladder = Ladder(
             inner, [build_distribution("normal", number(0), {"mean": mean, "std": std})], [self._line]
         )
-        self.has_square = self._ladder.has_square
+        self.has_square, self.is_slow = self._ladder.has_square, self._ladder.is_slow
 
     def resolution(self, level: Level, terms: Terms, box: Box) -> arb:
         return _gauss_resolution(level, terms, box) + self._ladder.unresolved(level, terms)
