@@ -90,6 +90,12 @@ def test_a_grid_has_its_true_end_about_any_center():
         limit("log(x)", 0, grid, center=0.1)
 
 
+def test_a_faint_peak_counts():
+    """The slope is from `acb.integral`."""
+    fitted = limit("exp(x) + 1e-8*(x + 0.145)*exp(-44000*(x + 0.145)^2)", 3, weight="1 + x^2").coefficients["fitted"]
+    assert fitted[1] == pytest.approx(0.99745610080862633, rel=1e-15, abs=0)
+
+
 def test_slow_convergence_states_no_wrong_digit():
     """The slope is from `acb.integral`."""
     row = limit("sin(log(x))", 1, {"low": 6.9e-5, "high": 1000}, center=0.5, weight="1 + x^2").coefficients

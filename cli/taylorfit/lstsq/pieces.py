@@ -63,7 +63,8 @@ def resolve(
 ) -> list[Piece]:
     """The pieces between the ascending cuts, ascending, halved until each needs only a moderate degree."""
     pending = deque(Piece(low, high, low in rough or high in rough, 0) for low, high in pairwise(cuts))
-    functions = [each for each in functions if (degree := polynomial_degree(each)) is None or degree > _LEAST_COST]
+    parts = dict.fromkeys(part for each in functions for part in (each, *_summands(each)))
+    functions = [each for each in parts if (degree := polynomial_degree(each)) is None or degree > _LEAST_COST]
     if not functions:
         return list(pending)
 
@@ -91,6 +92,12 @@ def resolve(
         else:
             done.append(piece._replace(degree=most, doubt=float((areas(piece) / totals).max())))
     return sorted(done)
+
+
+def _summands(function: Expression) -> list[Expression]:
+    """Each is sampled by itself too, as a faint peak is lost in the rounding of the sum."""
+    factors = function.args if function.op == "mul" else (function,)
+    return [term for factor in factors if factor.op == "add" for term in factor.args]
 
 
 def needed_degree(function: Expression, low: float, high: float) -> int:
