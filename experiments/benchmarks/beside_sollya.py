@@ -65,7 +65,7 @@ KERNELS = [
     Kernel("sin(x)", *QUARTER, range(3, 14, 2), True, "float64", 1),
     Kernel("cos(x)", *QUARTER, range(2, 9, 2), True, "float32", 0),
     Kernel("tan(x)", *QUARTER, range(3, 14, 2), True, "float32", 1),
-    Kernel("atan(x)", "-1", "1", range(3, 18, 2), True, "float32", 1),
+    Kernel("atan(x)", "-1", "1", range(1, 16, 2), False, "float32"),
     Kernel("asin(x)", "-1/2", "1/2", range(3, 12, 2), True, "float32", 1),
     Kernel("log1p(x)", *LOG, range(2, 10), True, "float32", 1),
     Kernel("log1p(x)", *LOG, range(2, 21), True, "float64", 1),
@@ -83,7 +83,7 @@ KERNELS = [
 def timed(command: list[str], text: str) -> tuple[str, float]:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     try:
-        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=30).stdout
+        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=20).stdout
     except subprocess.TimeoutExpired:
         printed = ""
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -102,7 +102,7 @@ def compared(kernel: Kernel, repeats: int) -> str:
         theirs.append(timed(["sollya"], kernel.script().replace("ERROR", "")))
     error = "p/f - 1" if kernel.is_relative else "p - f"
     printed, _ = timed(["sollya"], kernel.script().replace("ERROR", f"print(dirtyinfnorm({error}, I));"))
-    peer = float(printed.split()[-1]) if printed else float("nan")
+    peer = float((printed.split() or ["nan"])[-1].replace("error", "nan"))
     own = json.loads(ours[0][0])["fits"][0]["max_error"]
     seconds = [f"{min(run[1] for run in runs):.2f}" for runs in (ours, theirs)]
     cells = [kernel.target, str(kernel.powers[-1]), kernel.precision or "", f"{own:.4g}", f"{own / peer:.6f}", *seconds]

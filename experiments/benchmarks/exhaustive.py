@@ -53,6 +53,7 @@ KERNELS = {
     "sin(pi/2*x)/2": Kernel("sin(acos(0) * x) / 2", -1, 1, {"degree": 7, "terms": "odd", "precision": "q15"}),
     "log(x)": Kernel("log(x)", 1, 2, {"degree": 5, "center": 1.4, "precision": "q15"}),
     "exp(x)": Kernel("exp(x)", 0, "1/8", {"degree": 5, "precision": "q31"}),
+    "cos(x)": Kernel("cos(x)", -3, "-23/8", {"degree": 4, "precision": "q31"}),
 }
 
 

@@ -18,6 +18,9 @@ from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.terms import Indices
 
 _MOST_ROUNDS = 60
+_TIE = 1e-10
+"""A bound that rises by less than this share has stopped."""
+_MOST_TIED = 8
 _CONVERGED = 1e-8
 """An error that is within this share of the least possible."""
 
@@ -67,17 +70,26 @@ def _minimax(start: Polynomials, ripples: Ripples) -> Minimax:
     design, size = ripples.design(known), np.abs(known[-2]).max()
     if size <= ripples.noise or len(design) == design.shape[1]:
         return Minimax(start, 0.0, 0.0, 0)
-    reference = None
+    reference, bound, tied = None, 0.0, list[Floats]()
     for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
         basis, triangle = np.linalg.qr(design)
-        solution, bound, reference = exchange(basis, known[-2] / size, reference)
-        change, bound = np.linalg.solve(triangle, solution) * size, bound * size
+        solution, share, reference = exchange(basis, known[-2] / size, reference)
+        change = np.linalg.solve(triangle, solution) * size
+        tied = [*tied, change] if share * size <= bound * (1 + _TIE) else [change]
+        bound = share * size
         points = ripples.worst(change)
         heights = ripples.heights(change, points)
         level = float(heights.max())
         rounding = ripples.noise + 4e-15 * (size + (np.abs(design) @ np.abs(change)).max())
         if level <= bound + rounding:
             break
+        if len(tied) > 2:
+            # Many polynomials are best. Each round's is a corner of their set and pokes out, but a mean lies inside.
+            mean = np.mean(tied[-_MOST_TIED:], axis=0)
+            if (own := float(ripples.heights(mean, ripples.worst(mean)).max())) < level:
+                change, level = mean, own
+            if level <= bound * (1 + _TIE) + rounding:
+                break
         points = points[:, heights > bound]
         known, design = np.hstack([known, points]), np.vstack([design, ripples.design(points)])
     excess = max(level - bound, 0.0)

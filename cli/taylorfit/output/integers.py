@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -19,8 +20,8 @@ class Scaling(Struct, frozen=True):
 
     bits: int
     guard: int
-    is_split: bool
-    """Whether a sum is multiplied in two halves, as the whole product could overflow."""
+    splits: int
+    """Where a whole product could overflow, the sum (1) or both factors (2) are split at bit `bits`."""
 
     def whole(self, value: float, result: Slot | None) -> int:
         """A constant in the step with this result."""
@@ -28,27 +29,31 @@ class Scaling(Struct, frozen=True):
 
     def product(self, total: str, offset: str) -> str:
         """⌊total · offset / 2^bits⌋, in C and in Python."""
-        if not self.is_split:
-            return f"({total} * {offset} >> {self.bits})"
-        return f"({total} >> {self.bits}) * {offset} + (({total} & {2**self.bits - 1}) * {offset} >> {self.bits})"
+        bits, mask = self.bits, 2**self.bits - 1
+        if not self.splits:
+            return f"({total} * {offset} >> {bits})"
+        high, low = f"({total} >> {bits}) * {offset}", f"({total} & {mask})"
+        if self.splits == 1:
+            return f"{high} + ({low} * {offset} >> {bits})"
+        return f"{high} + {low} * ({offset} >> {bits}) + ({low} * ({offset} & {mask}) >> {bits})"
 
     def narrowed(self, total: str) -> str:
         return f"({total} + {2 ** (self.guard - 1)}) >> {self.guard}" if self.guard else total
 
     def run(self, program: Program, inputs: Floats) -> Floats:
         """The code's values, and a bound on their distance from the exact polynomial's."""
-        slots = {Slot("input", axis): np.ldexp(x, self.bits).astype(np.int64) for axis, x in enumerate(inputs)}
+        whole = np.ldexp(inputs, self.bits).astype(np.int64).astype(object)  # Python's integers need no splitting
+        slots = {Slot("input", axis): x for axis, x in enumerate(whole)}
 
-        def read(operand: Operand | None, result: Slot | None = None) -> np.ndarray:
-            return slots[operand] if isinstance(operand, Slot) else np.array(self.whole(operand or 0.0, result))
+        def read(operand: Operand | None, result: Slot | None = None) -> Any:
+            return slots[operand] if isinstance(operand, Slot) else self.whole(operand or 0.0, result)
 
         for step in program.steps:
             value = read(step.factors[0])
             for offset in map(read, step.factors[1:]):
-                halves = (value >> self.bits, value & 2**self.bits - 1) if self.is_split else (0, value)
-                value = halves[0] * offset + (halves[1] * offset >> self.bits)
+                value = value * offset >> self.bits
             slots[step.result] = value - read(step.subtrahend, step.result) + read(step.addend, step.result)
-        values = np.ldexp((read(program.result) + 2**self.guard // 2) >> self.guard, -self.bits)
+        values = np.ldexp(np.array((read(program.result) + 2**self.guard // 2) >> self.guard, float), -self.bits)
 
         # Only products round, by under one unit each, and the rest of the rule multiplies that by powers of offsets.
         errors = _magnitudes(program, inputs, 2.0 ** -(self.bits + self.guard), constants=0)[0]
@@ -63,12 +68,11 @@ def scaling_for(program: Program, ends: Sequence[tuple[float, float]], bits: int
         """How many more bits a number of this size, in units of 2^−scale, may have."""
         return 63 - scale - math.frexp(size * 1.001)[1] if math.isfinite(size) else -1
 
-    guard = min(_MOST_GUARD_BITS, room(max(largest_sum, largest_product) + 1, bits))
+    guard = min(_MOST_GUARD_BITS, room(max(largest_sum, largest_product) + largest_offset + 1, bits))
     direct = min(guard, room(largest_product, 2 * bits))
-    if direct < _ENOUGH_GUARD_BITS and direct < guard and room(largest_offset, 2 * bits) >= 0:
-        scaling = Scaling(bits, guard, is_split=True)
-    else:
-        scaling = Scaling(bits, direct, is_split=False)
+    scaling = Scaling(bits, direct, splits=0)
+    if direct < min(_ENOUGH_GUARD_BITS, guard) and room(min(largest_offset, 1), 2 * bits) >= 0:
+        scaling = Scaling(bits, guard, splits=1 if room(largest_offset, 2 * bits) >= 0 else 2)
     return scaling if min(scaling.guard, room(max(np.abs(ends).max(), largest_offset), bits)) >= 0 else None
 
 

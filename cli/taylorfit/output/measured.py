@@ -32,6 +32,8 @@ _EDGE_POINTS = 2**12
 _BITS = 256
 _SLIGHT = 1.1
 """Code that errs by less than this many times the fit's own error has that error."""
+_UNSEEN = 1e-6
+"""An error below this share of the rounding need not be proven sharply."""
 _BETWEEN_POINTS = 1.01
 """Relative rounding jumps where a value passes a power of two, and the points come within 1% of those places."""
 
@@ -180,7 +182,7 @@ class Exported(Struct, frozen=True, dict=True):
         level = float(np.maximum(weighted_maxima(own, fit.target, trial.factor)[0], (errors[known] - added).max()))
         if not math.isfinite(level):
             return found
-        proven = self._proven(fit.target, level)
+        proven = self._proven(fit.target, max(level, found.rounding * _UNSEEN))
         level = level if proven is None else proven
         found = found._replace(most=level + found.rounding, proven=proven)
         if trial.weight != "relative" or trial.precision.is_fixed:
