@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -72,6 +73,17 @@ def center(view: View) -> tuple[Expression, ...]:
         return tuple(_position(view, node, name) for name in names)
     check_are_variables(node, names)
     return tuple(_position(view, given, name) if (given := node.at(name)) else number(0) for name in names)
+
+
+def with_own_centers(data: DataSet, find: Callable[[DataSet], tuple[Expression, ...]]) -> DataSet:
+    """A curve that has none fails alone."""
+    curves = []
+    for curve in data.curves:
+        try:
+            curves.append(replace(curve, center=find(curve)) if len(curve.y) else curve)
+        except InputError as error:
+            curves.append(replace(curve, failure=str(error)))
+    return replace(data, curves=tuple(curves))
 
 
 def _position(view: View, node: Node, name: str) -> Expression:

@@ -182,6 +182,10 @@ class DataSet(Struct, frozen=True, eq=False):
     """Where the table holds many. These are then fitted in its place."""
     curve: dict[str, Any] = field(default_factory=dict)
     """Of one of many curves: its value in each leading column of the tables."""
+    center: tuple[Expression, ...] = ()
+    """Of such a curve, where each has its own."""
+    failure: str = ""
+    """Why such a curve cannot be fitted."""
 
     def decimals(self) -> list[list[str]]:
         """The inputs, then y, then sigma, as decimal strings that `arb` and `Fraction` read exactly."""
