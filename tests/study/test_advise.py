@@ -106,3 +106,11 @@ def test_no_candidate_on_a_grid_does_with_fewer_points(tolerance):
     n = taylorfit.advise(config, 1, tolerance=tolerance).facts["smallest_n"]
     errors = [(m, np.hypot(*slope_errors(d, high, m))) for d in degrees for high in highs for m in range(d + 1, n + 1)]
     assert min(m for m, error in errors if error <= tolerance) == n
+
+
+def test_candidates_keep_a_fixed_term_above_the_one_asked_for():
+    sampling = {"distribution": "grid", "n": 41}
+    result = taylorfit.advise({"target": "exp(x)", "noise": 0.01, "sampling": sampling, "fixed": {"c3": "taylor"}}, 1)
+    assert min(result["candidates"]["degree"]) == 3
+    with pytest.raises(taylorfit.InputError, match="nothing to estimate"):
+        taylorfit.advise({"target": "exp(x)", "fixed": {"c1": 1}}, 1)

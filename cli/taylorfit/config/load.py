@@ -38,7 +38,11 @@ def load_experiment(
     if default_degree is not None and not draft.has("degree"):
         listed = draft.root.at("terms")
         if not (listed and isinstance(listed.value, list)):
-            draft.override(*as_nodes("degree", default_degree))
+            fixed = draft.root.at("fixed")
+            held = [
+                int(name[1:]) for name in (fixed.entries if fixed else ()) if name[1:].isdecimal() and len(name) < 5
+            ]
+            draft.override(*as_nodes("degree", max([default_degree, *held])))
     return Experiment(*_parts(draft, name, fit_cell))
 
 

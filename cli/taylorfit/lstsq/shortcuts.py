@@ -30,34 +30,53 @@ _DOUBLES_AT_ONCE = 4096
 """Points whose intermediate arrays all stay in cache."""
 
 
-def sums_from_moments(sample: Sample, expansion: ChebyshevSeries, degrees: Sequence[int]) -> list[Sums]:
+def sums_from_moments(sample: Sample, expansion: ChebyshevSeries, nested: Sequence[Terms], box: Box) -> list[Sums]:
     """The sums of a plain sample in one variable, for a target that this Chebyshev series resolves.
 
     Products of Chebyshev polynomials are sums of them, so the means of T_k(x) hold the Gram matrix and the tail's sums
     for every degree. The target is never evaluated at the points.
     """
-    length, top = len(expansion.coefficients), max(degrees)
-    squares = {degree: _square(expansion.split(degree)[1]) for degree in degrees}
-    count = max(length + top, *map(len, squares.values()))
+    length, top = len(expansion.coefficients), max(terms.degree for terms in nested)
+    parts = [_split(expansion, terms) for terms in nested]
+    squares = [_square(tail) for _, tail, _ in parts]
+    count = max(length + top, *map(len, squares))
     moments, noise_products, noise_square = _moments(sample, expansion.axis, count, length)
     products = products_from_moments(moments, top + 1, length)
     gram = products[..., : top + 1].copy()
     found = []
-    for degree in degrees:
-        head, tail, power = expansion.split(degree)
-        terms = Terms.up_to(degree)
-        own = (products.reshape(-1, length) @ tail).reshape(-1, top + 1)[:, : terms.count]
-        square = moments[:, : len(squares[degree])] @ squares[degree]
+    for terms, (head, tail, power), series in zip(nested, parts, squares, strict=True):
+        count = terms.degree + 1
+        own = (products.reshape(-1, length) @ tail).reshape(-1, top + 1)[:, :count]
         size = float(np.abs(tail) @ (1 + np.arange(length) / 8))
-        head_in_frame = midpoints(expansion.coefficients[: terms.count])
+        head_in_frame, square = midpoints(expansion.coefficients[:count]), moments[:, : len(series)] @ series
         channels, cross = {"target": Channel(head, head_in_frame, power, own, square, size, 0.0)}, np.zeros(1)
         if noise_products is not None:
-            zero, noise = Polynomials.zero(terms.count), noise_products[:, : terms.count]
-            size = cancellation("noise", sample.n)
-            channels["noise"] = Channel(zero, np.zeros(terms.count), 0, noise, noise_square, size, 0.0)
+            zero, size = Polynomials.zero(terms.count), cancellation("noise", sample.n)
+            channels["noise"] = Channel(zero, np.zeros(count), 0, noise_products[:, :count], noise_square, size, 0.0)
             cross = noise_products[:, :length] @ tail
-        found.append(Sums(Frame(terms, (expansion.axis,)), gram, np.ones((1, terms.count)), channels, cross))
+        sums = Sums(Frame(terms.completed, (expansion.axis,)), gram, np.ones((1, count)), channels, cross)
+        found.append(sums if terms.is_complete else _in_powers(sums, Frame.covering(terms, box)))
     return found
+
+
+def _split(expansion: ChebyshevSeries, terms: Terms) -> tuple[Polynomials, Floats, int]:
+    """As the series' own `split`. The powers that are not among the terms go from the head to the tail."""
+    if terms.is_complete:
+        return expansion.split(terms.degree)
+    kept, rest = expansion.split(terms.degree)[0].anchor[terms.places], expansion.coefficients.copy()
+    with ctx.workprec(expansion.bits):
+        rest[: terms.degree + 1] -= Frame(terms.completed, (expansion.axis,)).coordinates_of(terms) @ kept
+        return Polynomials(kept), *normalised(rest)
+
+
+def _in_powers(sums: Sums, frame: Frame) -> Sums:
+    """The sums of chosen powers, which are combinations of the complete terms' Chebyshev polynomials."""
+    change, zero = sums.frame.change_from(frame), Polynomials.zero(frame.terms.count)
+    channels = {
+        name: own._replace(head_in_frame=own.head.minus_in(frame, zero)[0], products=own.products @ change)
+        for name, own in sums.channels.items()
+    }
+    return Sums(frame, change.T @ sums.gram @ change, np.abs(change).sum(axis=0)[None], channels, sums.cross)
 
 
 def _square(series: Floats) -> Floats:

@@ -90,9 +90,11 @@ def _in_floats(sample: Sample, box: Box, models: Sequence[Model]) -> Projections
 
 def _sums(sample: Sample, box: Box, nested: Sequence[Terms]) -> list[Sums]:
     top = max(nested, key=lambda terms: terms.degree)
-    is_simple = top.variables == 1 and top.is_complete and sample.is_plain and not sample.is_decimal
+    # Far from the center, the powers that chosen terms leave out would make a huge tail.
+    is_near = top.is_complete or box[0][0] <= 0 <= box[0][1]
+    is_simple = top.variables == 1 and is_near and sample.is_plain and not sample.is_decimal
     if is_simple and sample.target and (series := chebyshev_series(sample.target, *box[0], top.degree)):
-        return sums_from_moments(sample, series, [terms.degree for terms in nested])
+        return sums_from_moments(sample, series, nested, box)
     return sums_from_values(sample, Frame.covering(top, box), nested)
 
 

@@ -50,7 +50,10 @@ def candidates(experiment: Experiment, order: int) -> list[Candidate]:
     if experiment.axes:
         return [Candidate(dict(zip(experiment.axes, cell.coordinates, strict=True)), cell) for cell in experiment.cells]
     cell = experiment.cells[0]
-    degrees = _degrees(experiment.config.get("terms"), cell.terms.degree if cell.terms else 0, order)
+    every = _degrees(experiment.config.get("terms"), cell.terms.degree if cell.terms else 0, order)
+    degrees = [degree for degree in every if all(sum(powers) <= degree for powers, _ in cell.fixed)]
+    if any(sum(powers) == order for powers, _ in cell.fixed):
+        raise SettingError("fixed", f"holds the coefficient of power {order}, so there is nothing to estimate")
     found = []
     for window in _windows(experiment, cell):
         try:
