@@ -49,7 +49,9 @@ class Kernel(NamedTuple):
             fit = f"fpminimax(f, {powers}, [|{FORMATS[self.precision]}...|], I, {mode}, {kind}, {held})"
         else:
             fit = f"{held} + remez((f - {held})*{weight}, {powers}, I, {weight})"
-        setup = f"verbosity = 0!; f = {SPELLINGS.get(self.target, self.target)}; I = [{self.low}; {self.high}];"
+        # Its exchange needs a Haar system, which odd or even powers are only on half of the range.
+        low = "0" if self.powers.step == 2 else self.low
+        setup = f"verbosity = 0!; f = {SPELLINGS.get(self.target, self.target)}; I = [{low}; {self.high}];"
         return f"{setup} p = {fit}; print(sup(supnorm(p, f, I, {mode}, 1/100))); ERROR quit;"
 
 
@@ -65,7 +67,7 @@ KERNELS = [
     Kernel("sin(x)", *QUARTER, range(3, 14, 2), True, "float64", 1),
     Kernel("cos(x)", *QUARTER, range(2, 9, 2), True, "float32", 0),
     Kernel("tan(x)", *QUARTER, range(3, 14, 2), True, "float32", 1),
-    Kernel("atan(x)", "-1", "1", range(1, 16, 2), False, "float32"),
+    Kernel("atan(x)", "-1", "1", range(3, 18, 2), True, "float32", 1),
     Kernel("asin(x)", "-1/2", "1/2", range(3, 12, 2), True, "float32", 1),
     Kernel("log1p(x)", *LOG, range(2, 10), True, "float32", 1),
     Kernel("log1p(x)", *LOG, range(2, 21), True, "float64", 1),
@@ -83,7 +85,7 @@ KERNELS = [
 def timed(command: list[str], text: str) -> tuple[str, float]:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     try:
-        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=20).stdout
+        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=12).stdout
     except subprocess.TimeoutExpired:
         printed = ""
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

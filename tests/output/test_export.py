@@ -259,3 +259,9 @@ def test_integer_python_in_two_variables():
 def test_integers_that_could_overflow_are_refused():
     with pytest.raises(InputError, match="64-bit integers"):
         exported(minimax("exp(x)", 0, 4, degree=5, precision="q40"), precision=None)
+
+
+def test_a_function_is_measured_against_its_sketch_and_proves_nothing():
+    export = exported({"target": np.exp, "degree": 3})
+    worst = np.abs(errors_of(python_function(export), mp.exp, points_in(export))).max()
+    assert worst <= export.facts["max_error"] < 1.02 * worst and export.facts["error_bound"] is None

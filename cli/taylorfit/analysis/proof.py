@@ -71,7 +71,7 @@ def proven_bound(
     powers: Balls, target: Target, weight: Target | None, ends: tuple[Expression, Expression], level: float
 ) -> float:
     """`powers` are the coefficients, and `ends` are offsets from the center. `level` is an error that is reached."""
-    if not math.isfinite(level) or not all_finite(powers):
+    if target.symbol or not math.isfinite(level) or not all_finite(powers):
         return math.nan
     if level == 0 and target.degree is not None and target.degree < len(powers):
         return 0.0  # the fit is the target's own polynomial
@@ -112,7 +112,7 @@ def _bisected(pieces: list[tuple["_Error", arb, arb]], level: float) -> float:
     pending, bound = [(*piece, 0) for piece in pieces], level
     for _ in range(_MOST_CELLS):
         if not pending:
-            return bound
+            return bound if math.isfinite(bound) else math.nan
         error, low, high, halvings = pending.pop()
         least, most = error.maximum(low, high)
         level = max(level, least)

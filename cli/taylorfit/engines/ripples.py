@@ -14,6 +14,7 @@ from taylorfit.data.measure import Measure, Sample
 from taylorfit.data.weights import Weight
 from taylorfit.engines.problem import Problem
 from taylorfit.errors import SettingError
+from taylorfit.expression.ends import EndedTarget
 from taylorfit.expression.target import POLE_GROWTH, Target, growth, shared_target
 from taylorfit.expression.tree import call, number, variable
 from taylorfit.lstsq.residual import Residual, largest, least_growth, peaks, residual_of, scan_points, weight_poles
@@ -108,7 +109,8 @@ def without_pole(terms: Terms, target: Target, weight: Weight | None, box: Box) 
 
     That is a problem with the same coefficients and an even weight, which float64 can follow.
     """
-    if weight is None or not weight.beside_center:
+    has_formula = target.symbol is None and not isinstance(target, EndedTarget)
+    if weight is None or not weight.beside_center or not has_formula:
         return terms, target, weight
     order = min(round(-growth(weight.factor.expression, arb(0), box[0][1] or box[0][0])), terms.orders[0])
     series = target.taylor(Terms.up_to(max(order, 0))).anchor

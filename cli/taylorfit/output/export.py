@@ -171,7 +171,8 @@ def _error_lines(trial: Trial, accuracy: Accuracy) -> list[str]:
         what = "weighted error" if weight else "target"
         return [f"Maximum error: none, as the {what} is not finite throughout the range."]
     if fit.target:
-        against = f"{fit.target.quoted}, at {accuracy.points:,} points (the RMS evenly over the range)"
+        source = "the stored sketch of " * bool(fit.target.symbol) + fit.target.quoted
+        against = f"{source}, at {accuracy.points:,} points (the RMS evenly over the range)"
     else:
         sample = f"a fixed sample of {accuracy.points:,} of " if _is_sampled(fit, accuracy) else ""
         against = f"the labels of {sample}the {counted(fit.row['n'], 'row')} fitted, not the curve behind them"

@@ -169,6 +169,8 @@ class Exported(Struct, frozen=True, dict=True):
         known = np.isfinite(errors)
         even = errors[known & (np.arange(len(errors)) < _POINTS)] if fit.target else errors[known]
         measured, reach = float(errors[known].max(initial=0)), float(np.abs(values).max())
+        if fit.target and fit.target.symbol:  # A function is known by its sketch, within that one's doubt.
+            rounding = rounding + np.nan_to_num(fit.target.floats(trial.inputs - fit.origin[:, None])[1])
         # A user's reference values are float64 at best.
         added = ((rounding + half_ulp(values)) * trial.weights)[known] * (_BETWEEN_POINTS if trial.weight else 1)
         found = Accuracy(_rms(even), measured, math.inf, float(added.max(initial=0)), int(known.sum()), reach)
