@@ -29,3 +29,20 @@ HELD_OUT = [
     ("exp(sin(2*x))", 0, 3),
     ("x/(0.5+x)", 0, 3),
 ]
+
+POLYNOMIALS = {
+    "tuning": [("2+0*x", 0, 1), ("1+x", 0, 9), ("1+x-0.3*x**2", 0, 2), ("x**3-2*x**2+x", -1, 2)],
+    "held out": [("0*x-5", -1, 3), ("3-0.2*x", -1, 1), ("x**2/2+x", -2, 1), ("1-x+x**3/4", 0, 3)],
+}
+
+SURFACES = {
+    "tuning": ["exp(x/2+y/3-z/4)", "sin(x+y)*cos(z)+x", "1/(2+x*x+y*y/2+z/2)", "log(3+x-y/2)+z*z*x", "sin(3*x)+y+z*y"],
+    "held out": [
+        "sqrt(4+x+y*y-z)",
+        "exp(-x*x-y*y/2+z/3)",
+        "tanh(x-y/2+z/2+0.3)",
+        "cos(2*x*y)+exp(z+x)",
+        "x*y+exp(y)-z",
+    ],
+}
+"""On [-1, 1] in each variable; z is 0 where there are two."""

@@ -103,8 +103,8 @@ def test_a_data_file_shows_its_columns_and_names_stay_text(tmp_path):
     result = taylorfit.run({"data": str(path), "degree": 1, "optimizer": {"name": "cg", "label": "<b>$5%|[a]_"}})
     text = " ".join(click.unstyle(terminal_view(result, 80)).split())
     assert "Fitted <b>$5%|[red] against load, on the 30 rows of d.csv" in text
-    assert all(title in text for title in ("std error", "derivative", "residual std", "R^2"))
-    assert "intervals can be much wider than standard errors, as they allow for powers left out" in text
+    assert all(title in text for title in ("std error", "estimate", "95% from", "residual std", "R^2"))
+    assert "so it may be read as Taylor's coefficients" in text
     assert r"| &lt;b&gt;\$5%\|\[a\]\_ |" in b"".join(document_chunks([result], "markdown")).decode()
 
 

@@ -75,12 +75,12 @@ class Posterior(Struct, frozen=True, eq=False):
 
     def coefficients(self, powers: Indices, level: float = 0.95) -> Interval:
         """Taylor's, each (curves, rows of `powers`). NaN from the series' own order on, where nothing is left out."""
-        found = self._interval(taylor_rows(self.terms, self.box, powers), level)
+        found = self.interval(taylor_rows(self.terms, self.box, powers), level)
         return Interval(*np.where(powers.sum(axis=1) < self.order, found, np.nan))
 
     def band(self, offsets: Floats, level: float = 0.95) -> Interval:
         """The curves' values at offsets of shape (variables, m), each (curves, m)."""
-        return self._interval(chebyshev_rows(self.terms, self.box, offsets[None]), level)
+        return self.interval(chebyshev_rows(self.terms, self.box, offsets[None]), level)
 
     def draws(self, count: int = 4096) -> Floats:
         """Series of shape (curves, count, terms), the same on every call. `count` is a multiple of 2·COMPONENTS."""
@@ -95,7 +95,7 @@ class Posterior(Struct, frozen=True, eq=False):
         return np.concatenate([middle + away, middle - away], axis=1)
 
     @np.errstate(all="ignore")
-    def _interval(self, rows: Floats, level: float) -> Interval:
+    def interval(self, rows: Floats, level: float) -> Interval:
         """Of linear functions of the series, whose weights are (curves, terms, functions)."""
         gains = self.basis @ rows
         size = np.abs(gains).max(axis=1, keepdims=True) + 1e-300  # keeps the squares in range, as does `unit`
@@ -141,16 +141,20 @@ def _differentiation(degree: int) -> Floats:
 
 # The prior. Its constants were set on the tuning curves of experiments/coverage.
 
-_STEEPNESS = np.geomspace(0.2, 4.0, 12)
+_STEEPNESS = np.geomspace(0.25, 5.0, 12)
 """By how much log e falls with each degree, where it sinks into the noise."""
-_CROSSINGS = np.concatenate([np.arange(1.5, 8, 0.5), np.geomspace(8, 40, 19)])
+_CROSSINGS = np.concatenate([np.arange(2, 8, 0.5), np.geomspace(8, 40, 19)])
 """The degree at which it does."""
 _BENDS = (0.5, 1.0, 1.5)
 """log e is linear in degree**bend: the fall slows near a branch point, and quickens for a function with no pole."""
-_POLYNOMIALS = {1: 0.1, 2: 0.01, 3: 0.003, 4: 0.001, 5: 0.001}
-"""The prior odds that the curve is exactly a polynomial of each degree."""
+_POLYNOMIALS = {1: 0.15, 2: 0.01, 3: 0.003, 4: 0.001, 5: 0.001}
+"""The prior odds that the curve is a polynomial of each degree, but for a next term as small as the noise."""
 _FOR_STEEP, _LOW_CROSSING = 0.0, 3.0
 """The prior grows with this power of the steepness, and is thinned for crossings under this degree."""
+_STRAY_SLOPE = 0.002
+"""The odds that a slope's size has nothing to do with the rest of the curve."""
+_MARGINS = (1.3, 3.0)
+"""In one variable and in several, the chosen envelopes are raised by this factor: real curves have lone large terms."""
 _TILT = 1.5
 """In several variables, log e may fall this much faster along one of them, or along all the others."""
 
@@ -173,9 +177,11 @@ def _envelopes(terms: Terms) -> tuple[Floats, Floats]:
         logs = np.vstack([logs, *(logs - tilt for tilt in tilted)])
         prior = np.concatenate([prior, np.tile(prior, len(tilts)) / len(tilts)]) / 2
     for degree, odds in _POLYNOMIALS.items():
-        heights = np.arange(1.0, 40, 1.5)[: 1 if degree == 1 else None, None]
-        logs = np.vstack([logs, np.where(degrees <= degree, heights + (degree - degrees), -np.inf)])
-        prior = np.append(prior, odds / heights / np.sum(1 / heights))
+        heights = np.arange(1.0, 40, 1.5)[:, None]
+        logs = np.vstack(
+            [logs, np.where(degrees <= degree, heights + (degree - degrees), 2.5 * (degree + 1 - degrees))]
+        )
+        prior = np.append(prior, odds / (heights + 5) / np.sum(1 / (heights + 5)))
     logs = logs.clip(-40, 42)
     order = np.argsort(np.logaddexp(0, logs[:, degrees > 1] + 2).sum(axis=1), kind="stable")
     return np.exp(2 * logs[order]), np.log(prior[order])
@@ -243,6 +249,8 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
     is_flat = (terms.table.sum(axis=1)[kept] <= 1) & (seen > 0)
     # Envelopes are in units of the noise of the best seen score. A slope that the points cannot see is unbounded.
     best = seen.max(axis=1, keepdims=True) + 1e-300
+    is_slope = terms.table.sum(axis=1)[kept] == 1
+    slope_squares = squares[:, kept[is_slope]]
     squares = np.where(terms.table.sum(axis=1)[kept] <= 1, 1e60, squares[:, kept])
     visible = np.where(is_flat, 0, seen / best) ** 2
     noise_share = 1 / (1 + squares * visible[:, None])
@@ -265,13 +273,23 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
         )
         evidence = evidence - (np.tile(total, 2) / variance + freedom * np.log(variance)) / 2
 
+    if is_slope.any():
+        # The slopes are not shrunk, but an envelope that foresees their size is the likelier.
+        size = np.mean(scores[:, is_slope] ** 2, axis=1, keepdims=True) / variance + 1
+        foreseen = 1 + slope_squares.mean(axis=1) * np.mean((seen / best)[:, is_slope] ** 2, axis=1, keepdims=True)
+        ratio = size / np.tile(foreseen, 1 if stated is None else 2)
+        evidence += np.log(np.sqrt(ratio) * np.exp(-np.minimum(ratio, 100) / 2) + _STRAY_SLOPE)
+
     peak = evidence.max(axis=1, keepdims=True)
     shares = np.cumsum(np.exp(np.maximum(evidence - peak, -100)), axis=1)
     marks = (np.arange(COMPONENTS) + 0.5) / COMPONENTS
     picks = np.array([np.searchsorted(own, marks * own[-1]) for own in shares]).clip(max=shares.shape[1] - 1)
     noise = np.sqrt(np.take_along_axis(variance, picks, axis=1))
     is_known = (picks < len(prior)) & (stated is not None)
-    chosen = np.where(is_flat[:, None], 1e60, squares[picks % len(prior)]) / best[..., None] ** 2
+    chosen = (
+        np.where(is_flat[:, None], 1e60, squares[picks % len(prior)] * _MARGINS[terms.variables > 1] ** 2)
+        / best[..., None] ** 2
+    )
     posterior_variance = 1 / (1 / chosen + seen[:, None] ** 2)
     # With no label to spare, nothing tells the noise; nor does anything bound a slope that the points cannot see.
     is_open = ((freedom < 1) & (stated is None)) | ((squares[0] == 1e60) & (seen == 0)).any(axis=1, keepdims=True)
@@ -290,7 +308,7 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
 
 
 def normal_score(student: Floats, freedom: Floats | float) -> Floats:
-    """Wallace's approximation to the normal deviate with the same tail; within 2% from 2 degrees of freedom on."""
+    """The normal deviate with the same tail, after Wallace: within 4% up to 3, from 2 degrees of freedom on."""
     size = np.sqrt(freedom * np.log1p(student**2 / freedom))
     return np.copysign((8 * freedom + 1) / (8 * freedom + 3) * size, student)
 

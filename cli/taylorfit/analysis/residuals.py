@@ -3,14 +3,6 @@
 import math
 
 import numpy as np
-from msgspec import Struct
-
-# Approximate quantiles, good to a few percent, which spare the import of scipy.
-
-
-def student_975(freedom: float) -> float:
-    """The 97.5% point of Student's t, by its expansion in 1/freedom; meant for 2 or more."""
-    return 1.959964 + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
 
 
 def variance_ratio_score(ratio: float, upper: float, lower: float = math.inf) -> float:
@@ -22,26 +14,6 @@ def variance_ratio_score(ratio: float, upper: float, lower: float = math.inf) ->
     return ((1 - below) * root - (1 - above)) / math.sqrt(above + below * root**2)
 
 
-# A data file's rows, sorted and reduced to a few thousand weighted points.
-
-
-MOST_ROWS = 250_000
-MOST_POINTS = 2_000
-BINS = 500
-
-
-class BinnedPoints(Struct, frozen=True):
-    """Single rows or bin means, in ascending order of offset."""
-
-    offsets: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray  # 1/sigma of each point; relative only, where sigma is unknown
-    spreads: np.ndarray  # standard deviation of the offsets within each bin
-
-    def __getitem__(self, rows: np.ndarray) -> "BinnedPoints":
-        return BinnedPoints(self.offsets[rows], self.labels[rows], self.weights[rows], self.spreads[rows])
-
-
 def thinned_rows(count: int, most: int) -> np.ndarray:
     """At most `most` rows, one from each stretch of the file, placed so as not to lock on to a cycle in it."""
     if count <= most:
@@ -51,46 +23,8 @@ def thinned_rows(count: int, most: int) -> np.ndarray:
     return edges[:-1] + ((turns - np.floor(turns)) * np.diff(edges)).astype(np.intp)
 
 
-def gather_points(offsets: np.ndarray, labels: np.ndarray, sigma: np.ndarray | None) -> BinnedPoints:
-    """Which rows are kept and merged never depends on the labels, so the points stay independent."""
-    rows = thinned_rows(len(offsets), MOST_ROWS)
-    kept = offsets[rows]
-    order = np.argsort(kept)
-    weights = np.ones(len(kept)) if sigma is None else 1 / sigma[rows][order]
-    points = BinnedPoints(kept[order], labels[rows][order], weights, np.zeros(len(kept)))
-    return points if len(kept) <= MOST_POINTS else _binned(points)
-
-
-def _binned(rows: BinnedPoints) -> BinnedPoints:
-    """Weighted means over bins that are both narrow and short, to serve sparse tails and dense clusters alike."""
-    count = len(rows.offsets)
-    by_width = np.searchsorted(rows.offsets, np.linspace(rows.offsets[0], rows.offsets[-1], BINS))
-    is_start = np.zeros(count, dtype=bool)
-    is_start[by_width] = is_start[:: count // BINS] = True
-    starts = np.flatnonzero(is_start)
-    sizes = np.diff(starts, append=count)
-    heaviest, span = rows.weights.max(), np.ptp(rows.offsets) or 1.0
-    mass = (rows.weights / heaviest) ** 2
-    total = np.add.reduceat(mass, starts)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(mass * values, starts) / total
-
-    # Measured from each bin's first row, equal values keep their exact mean.
-    along = (rows.offsets - np.repeat(rows.offsets[starts], sizes)) / span
-    rise = rows.labels - np.repeat(rows.labels[starts], sizes)
-    shift = mean(along)
-    spreads = span * np.sqrt(np.maximum(mean(along**2) - shift**2, 0))
-    return BinnedPoints(
-        rows.offsets[starts] + span * shift, rows.labels[starts] + mean(rise), heaviest * total**0.5, spreads
-    )
-
-
 def count_distinct(ascending: np.ndarray) -> int:
     return min(len(ascending), 1 + int(np.count_nonzero(np.diff(ascending))))
-
-
-# Checks that a fit's residuals look like independent noise.
 
 
 ALARM = 2.88  # the normal score that a correct model passes once in 500 tests

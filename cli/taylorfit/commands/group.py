@@ -15,6 +15,7 @@ COMMANDS = {
     "series": ("series", "Print Taylor coefficients alone."),
     "descent": ("compute", "Set each optimizer step beside its Taylor prediction."),
     "advise": ("compute", "Find the degree and window that estimate a coefficient best."),
+    "predict": ("predict", "Evaluate or invert a stored fit, with intervals for data."),
     "export": ("results", "Write a stored polynomial as C or Python."),
     "report": ("results", "Write a stored result as one HTML page with plots."),
     "list": ("results", "List the stored results."),

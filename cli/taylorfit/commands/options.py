@@ -41,6 +41,7 @@ def table_option(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--table", metavar="NAME", help="The table to print as CSV, Markdown or LaTeX, such as fits or errors."
     )
+    @click.option("--derive", multiple=True, metavar="NAME=EXPR", help="A formula in c0, c1, d2, ... Repeatable.")
     @wraps(command)
     def check(table: str | None, form: str, **rest: Any) -> None:
         if table is not None and form in ("table", "json"):
@@ -78,6 +79,10 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
         flags |= {f"data.{key}": _columns(rest.pop(key)) for key in ("x", "y", "sigma", "by")}
         flags["data.where"] = rest.pop("where")
         given = [(key, value) for key, value in flags.items() if value is not None]
+        for name, sign, formula in (text.partition("=") for text in rest.pop("derive")):
+            if not (sign and name.strip()) or "." in name:
+                raise click.BadParameter("it must be NAME=EXPR, such as slope=c1.", param_hint="'--derive'")
+            given.append((f"derive.{name.strip()}", formula))
         command(overrides=[*map(parse_override, settings), *given], **rest)
 
     return gather

@@ -72,14 +72,16 @@ def export_command(
     # Not at the top, so that `list` and `show` do not wait for the numerics.
     from taylorfit.output.export import chosen_fit, export_code
 
-    wishes = list(map(_wish, cells))
-    if optimizer:
-        wishes.append(("optimizer", optimizer))
+    wishes = wishes_of(cells, optimizer)
     result = open_result(reference, out)
     export = export_code(result, chosen_fit(result, wishes), language, precision, name, rule)
     write_bytes([json.encode(export.to_dict()), b"\n"] if form == "json" else [export.code.encode()])
     for note in export.notes:
         tell(f"note: {note}")
+
+
+def wishes_of(cells: tuple[str, ...], optimizer: str | None) -> list[tuple[str, str]]:
+    return [*map(_wish, cells), *([("optimizer", optimizer)] if optimizer else [])]
 
 
 def _wish(text: str) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from taylorfit.config.keys import MAX_DEGREE, MAX_TERMS, MAX_VARIABLES
 from taylorfit.config.nodes import Node, listed, plain, shown, suggestion, word
@@ -22,6 +23,7 @@ from taylorfit.config.view import (
     real,
     shared,
 )
+from taylorfit.config.wanted import Wanted, about_extremum, wanted
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Plan
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, FULL_BATCH_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
@@ -63,6 +65,7 @@ class Cell(Struct, frozen=True):
     weight: Expression | str | None = None
     """What multiplies each residual: "relative", or an expression like `target`."""
     minimum_norm: str | None = None
+    wanted: Wanted = Wanted()
     precision: Precision | None = None
     accuracy: float | None = None
     """With it, `terms` are the most that `degree: auto` may take."""
@@ -127,10 +130,14 @@ def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
         fixed=_fixed(view),
         weight=weight(view),
         minimum_norm=_minimum_norm(view),
+        wanted=_wanted(view),
         precision=_precision(view),
         accuracy=_accuracy(view),
     )
     _check(view, cell)
+    if cell.wanted.extremum:
+        center, moved = about_extremum(view, cell.source, cell.target, cell.noise)
+        return replace(cell, center=center, source=moved)
     return cell
 
 
@@ -223,12 +230,12 @@ def _listed_orders(view: View, chosen: Node, degree: Node | None) -> tuple[int, 
     return tuple(order for order in orders if order <= top)
 
 
-def named_coefficient(view: View, node: Node, name: str) -> tuple[Powers, int] | None:
+def named_coefficient(view: View, node: Node, name: str, is_fitted: bool = True) -> tuple[Powers, int] | None:
     """The powers of a name such as c2 or d1_1, and how many times the coefficient it is. None for any other name."""
     if not _COEFFICIENT.fullmatch(name):
         return None
     powers = tuple(map(int, name[1:].split("_")))
-    names, fitted = variables(view), terms(view)
+    names, fitted = variables(view), terms(view) if is_fitted else None
     if len(powers) != len(names):
         example = name[0] + "_".join(map(str, (*powers, *[0] * len(names))[: len(names)]))
         raise node.error(f"{name} needs one power for each variable ({listed(names, 'and')}), as in {example}")
@@ -259,6 +266,11 @@ def _fixed(view: View) -> Fixed:
     if (fitted := terms(view)) and len(values) == fitted.count:
         raise view.error("fixed", "holds every term, which leaves nothing to fit; raise the degree or free a term")
     return tuple((powers, values[powers]) for powers in sorted(values))
+
+
+@shared
+def _wanted(view: View) -> Wanted:
+    return wanted(view, lambda node, name: named_coefficient(view, node, name, is_fitted=False))
 
 
 @shared

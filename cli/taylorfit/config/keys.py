@@ -144,7 +144,13 @@ FIT = KeyRule(
         "name": _SHARED["name"],
         "target": KeyRule("The function to fit and to expand.", "expression"),
         "parameters": _SHARED["parameters"],
-        "center": KeyRule("The point of expansion: a number, or one a variable.", "number", entry=NUMBER, default="0"),
+        "center": KeyRule(
+            "The point of expansion: a number, one a variable, or the curve's min or max.",
+            "number",
+            ("min", "max"),
+            entry=NUMBER,
+            default="0",
+        ),
         "sampling": KeyRule("How the points are drawn.", keys=_SAMPLING, short_for="distribution"),
         "data": KeyRule("A file of points and labels, in place of sampling.", keys=_DATA, short_for="file"),
         "noise": KeyRule(
@@ -168,6 +174,8 @@ FIT = KeyRule(
             "Coefficients (c0, c1_0) or derivatives (d2) held at a number, or at Taylor's.",
             entry=KeyRule(kind="number", words=("taylor",)),
         ),
+        "derive": KeyRule("Named formulas in the coefficients (c1, d2) and center.", entry=KeyRule(kind="expression")),
+        "level": KeyRule("Of the intervals for data; 0.95 unless given.", "number", low=0.1, high=0.9999),
         "weight": KeyRule("An expression in the variables that multiplies each residual.", "expression", ("relative",)),
         "minimum_norm": KeyRule(
             "With more terms than points, the norm that the exact fit makes least.", words=("monomial", "orthogonal")

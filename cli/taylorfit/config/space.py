@@ -69,6 +69,8 @@ def _only_variable(view: View) -> str:
 @shared
 def center(view: View) -> tuple[Expression, ...]:
     node, names = view.setting("center"), variables(view)
+    if word(node):
+        return (number(0),) * len(names)  # until the cell has what it takes to find the extremum
     if isinstance(node.value, str):
         return tuple(_position(view, node, name) for name in names)
     check_are_variables(node, names)

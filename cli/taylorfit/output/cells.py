@@ -17,7 +17,13 @@ UNSPLIT = "not split"
 SCATTER = "scatter"
 """With repeats: the fits differ from each other by more than their mean differs from Taylor's."""
 
-_LEADING_TABLES = {"descent": "trajectory", "advise": "candidates", "plan": "cells", "list": "runs"}
+_LEADING_TABLES = {
+    "predict": "predictions",
+    "descent": "trajectory",
+    "advise": "candidates",
+    "plan": "cells",
+    "list": "runs",
+}
 
 
 def leading_table(result: Result) -> Table:

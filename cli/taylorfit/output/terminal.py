@@ -9,6 +9,7 @@ import numpy as np
 from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
+from taylorfit.output.estimates import data_verdict, estimate_columns, show_derived, show_estimates, show_predictions
 from taylorfit.output.minimax import is_minimax, max_error_lines
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
 from taylorfit.output.prediction import show_error_table
@@ -76,7 +77,8 @@ def _show_run(screen: Screen, result: Result) -> None:
         _show_sweep(screen, result)
     else:
         _show_fits(screen, result)
-    for paragraph in verdict(result):
+    is_estimated = "data" in result.facts and not has_values(result.coefficients, "gap")
+    for paragraph in data_verdict(result) if is_estimated else verdict(result):
         screen.say(paragraph)
 
 
@@ -91,16 +93,17 @@ def _data_line(data: dict[str, Any], sizes: set[int]) -> str:
 def _show_fits(screen: Screen, result: Result) -> None:
     keys = varied_keys(result)
     rows = result.coefficients[np.argsort(term_places(result), kind="stable")]
-    _show_coefficients(screen, rows[:_MOST_ROWS], keys, "data" in result.facts)
+    _show_coefficients(screen, result, rows[:_MOST_ROWS], keys)
     if len(rows) > _MOST_ROWS:
         screen.say(f"The other {len(rows) - _MOST_ROWS:,} rows are in coefficients.csv, or use --format csv.")
+    show_derived(screen, result)
     _show_errors(screen, result.fits, keys)
     labels = [described(fit, keys) if result.facts["axes"] else fit["optimizer"] for fit in result.fits]
     if not result.facts["axes"] or has_values(result.fits, "steps") or has_values(result.fits, "message"):
         screen.say(*map(status_line, labels, result.fits), indent="  ")
 
 
-def _show_coefficients(screen: Screen, rows: Table, keys: list[str], from_file: bool) -> None:
+def _show_coefficients(screen: Screen, result: Result, rows: Table, keys: list[str]) -> None:
     """Fits of one term stand together, under its name."""
     terms = rows["term"].tolist()
     names = [term if term != above else "" for above, term in zip([None, *terms], terms, strict=False)]
@@ -108,8 +111,8 @@ def _show_coefficients(screen: Screen, rows: Table, keys: list[str], from_file: 
     def lead() -> list[ScreenColumn]:
         return [ScreenColumn("term", names, numeric=False), *key_columns(rows, keys)]
 
-    if from_file:
-        _show_fitting(screen, lead(), rows, _estimate_columns)
+    if from_file := "data" in result.facts:
+        show_estimates(screen, result, lead(), rows)
     if not from_file or has_values(rows, "taylor"):
         _show_fitting(screen, lead(), rows, _gap_columns)
 
@@ -137,19 +140,6 @@ def _gap_columns(rows: Table, digits: int) -> Choice:
         number_columns(rows, "q025", "q975", digits=4),
     ]
     return columns, extras
-
-
-def _estimate_columns(rows: Table, digits: int) -> Choice:
-    columns = number_columns(rows, "fitted", digits=digits) + number_columns(rows, "std_error")
-    columns += number_columns(rows, "derivative", digits=min(digits, 6))
-    return columns + number_columns(rows, "ci_low", "ci_high", digits=_interval_digits(rows)), []
-
-
-def _interval_digits(rows: Table) -> int:
-    """Enough to tell an interval's ends apart."""
-    with np.errstate(all="ignore"):
-        ratio = abs(rows["ci_high"]) / (rows["ci_high"] - rows["ci_low"])
-    return int(np.clip(np.log10(ratio[np.isfinite(ratio)].max(initial=1)) + 3, 3, FULL_DIGITS))
 
 
 def _show_errors(screen: Screen, fits: Table, keys: list[str]) -> None:
@@ -183,6 +173,7 @@ def _show_sweep(screen: Screen, result: Result) -> None:
     else:
         show_error_table(screen, result, _MOST_FITS)
         _show_sweep_summary(screen, result)
+        show_derived(screen, result)
         show_statuses(screen, result.fits, varied_keys(result))
     for title, phrases in sweep_trends(result):
         width = max(map(len, phrases))
@@ -294,7 +285,7 @@ def _show_series(screen: Screen, result: Result) -> None:
     rows = result.coefficients
     terms = ScreenColumn("term", rows["term"], numeric=False)
     if "estimate" in rows.columns:
-        columns = number_columns(rows, "estimate", "ci_low", "ci_high", digits=_interval_digits(rows))
+        columns = estimate_columns(result, rows)
         screen.table([terms], columns, [number_columns(rows, "derivative", digits=6)])
         screen.say(result.facts["method"])
         return
@@ -337,6 +328,7 @@ _VIEWS = {
     "descent": _show_descent,
     "advise": _show_advice,
     "series": _show_series,
+    "predict": show_predictions,
     "plan": _show_plan,
     "list": _show_list,
 }

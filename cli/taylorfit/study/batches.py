@@ -123,7 +123,7 @@ def _measure_keys(cell: Cell) -> tuple[Hashable, ...]:
     keys: tuple[Hashable, ...] = (cell.terms is None, cell.fixed, cell.weight, cell.precision, cell.accuracy)
     if isinstance(cell.source, Plan):
         return keys
-    return (*keys, cell.noise, cell.terms, cell.minimum_norm) if cell.source.systematic else (*keys, cell.noise > 0)
+    return (*keys, cell.noise, cell.terms, cell.minimum_norm) if cell.source.systematic else (*keys, cell.noise)
 
 
 def _batches(numbers: list[int], cells: Sequence[Cell]) -> Iterator[Batch]:
@@ -155,7 +155,7 @@ def _groups(numbers: list[int], cells: Sequence[Cell]) -> list[Group]:
                 optimizer if optimizer.learning_rate is None else replace(optimizer, learning_rate=1.0)
                 for optimizer in cell.optimizers
             )
-        return cell.terms, cell.ridge, cell.minimum_norm, cell.loss, rateless[id(cell.optimizers)]
+        return cell.wanted, cell.terms, cell.ridge, cell.minimum_norm, cell.loss, rateless[id(cell.optimizers)]
 
     alike = _partition(numbers, (key(cells[number]) for number in numbers))
     return [Group(own, [cells[number] for number in own]) for own in alike]

@@ -90,10 +90,17 @@ def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:
         taylor_rms = _taylor_rms(chains[0], cell)
         for slot, chain in enumerate(chains):
             scores = score(chain, cell, group.numbers, slot, top_degree, taylor_rms)
+            estimate = None
             if isinstance(measure, TableSample):
-                from taylorfit.study.observed import observed
+                from taylorfit.study.observed import estimate_of, observed
 
-                scores, notes = observed(scores, chain, measure, cell, top_degree, not request.is_sweep and slot == 0)
+                scores, notes = observed(scores, chain, measure, cell, not request.is_sweep and slot == 0)
+                tally.note(notes)
+                estimate = estimate_of(cell)
+            if cell.wanted.derived:
+                from taylorfit.study.derived import with_derived
+
+                scores, notes = with_derived(scores, cell, estimate.near if estimate else None)
                 tally.note(notes)
             tally.add_scores(scores)
             if snapshots := snapshot_rows(chain, cell, group.numbers[0], slot):

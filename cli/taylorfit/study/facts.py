@@ -14,6 +14,8 @@ from taylorfit.polynomial.terms import Terms
 
 # How terms and numbers are spelled in tables and sentences.
 
+_LONGEST_FORMULA = 12
+
 
 @lru_cache(maxsize=256)
 def term_names(terms: Terms, variables: Sequence[str], center: Sequence[Expression]) -> list[str]:
@@ -27,13 +29,14 @@ def term_names(terms: Terms, variables: Sequence[str], center: Sequence[Expressi
 
 
 def constant_text(constant: Expression) -> str:
-    """A decimal where one is exact, and otherwise the formula: 2.5, pi/2."""
+    """A decimal where one is exact, and otherwise the formula, if it is short: 2.5, pi/2."""
     value = rational(constant)
     if value is not None:
         decimal = repr(float(value)).removesuffix(".0")
         if type(value)(decimal) == value:
             return decimal
-    return str(constant).replace(" ", "")
+    formula = str(constant).replace(" ", "")
+    return formula if len(formula) <= _LONGEST_FORMULA else f"{constant_float(constant):.10g}"
 
 
 def _shifted(name: str, center: Expression) -> str:
@@ -65,6 +68,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
         "digests": list(dict.fromkeys(data.digest for data in data_sets(experiment))),
     }
     if isinstance(source, DataSet):
+        facts["level"] = None if "level" in experiment.axes else cell.wanted.level
         facts["data"] = {
             "file": _file(experiment),
             "x": list(source.x_names),

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from taylorfit.config.cells import Cell
-from taylorfit.data.dataset import LABEL, DataSet
+from taylorfit.data.dataset import LABEL
 from taylorfit.data.distributions import Distribution, Plan, build_distribution
 from taylorfit.data.measure import Measure, Population, Sample
 from taylorfit.data.samples import DrawnSample, TableSample
@@ -26,7 +26,7 @@ from taylorfit.lstsq.residual import poles
 from taylorfit.lstsq.solve import solve
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.frames import Box, Frame
-from taylorfit.polynomial.terms import Indices, Monomial, Terms
+from taylorfit.polynomial.terms import Monomial, Terms
 
 _COLLINEAR = 1e-15
 """Scaled inputs with a singular value this small are dependent but for the rounding of their decimals."""
@@ -55,9 +55,11 @@ def prepare(cells: Sequence[Cell], draws: Sequence[Draw], is_noisy: bool) -> tup
     """The measure that these cells share, and each one's model."""
     cell, rows = cells[0], None
     if cell.terms is None:
-        rows, chosen = _automatic_window(cell)
+        from taylorfit.study.observed import automatic_window
+
+        rows, chosen = automatic_window(cell)
         cells = [replace(each, terms=chosen) for each in cells]
-    fixed, target = _fixed_values(cell), target_of(cell)
+    fixed, target = fixed_values(cell), target_of(cell)
     part = _polynomial(fixed, cell.variables)
     reduced = shared_target(replace(target, less=part)) if target and part else target
     weight = _weight(cell)
@@ -98,18 +100,7 @@ def dependent_terms(terms: Terms, is_weighted: bool) -> InputError:
     return SettingError("degree", f"the {terms.count} terms are linearly dependent at these points: {cause}")
 
 
-def _automatic_window(cell: Cell) -> tuple[Indices, Terms]:
-    """The rows and the terms that `degree: auto` chooses."""
-    from taylorfit.analysis.intervals import choose_model
-
-    assert isinstance(cell.source, DataSet)
-    offsets = TableSample(cell.source, cell.center).offsets[0]
-    choice = choose_model(offsets, cell.source.y, cell.source.sigma)
-    degree = max(choice.degree, len(cell.fixed), *(sum(powers) for powers, _ in cell.fixed))
-    return np.flatnonzero((offsets >= choice.low) & (offsets <= choice.high)), Terms.up_to(degree)
-
-
-def _fixed_values(cell: Cell) -> Fixed:
+def fixed_values(cell: Cell) -> Fixed:
     """With `precision`, each is held at the nearest such number."""
     fixed = tuple((powers, _taylor_value(cell, powers) if value is None else value) for powers, value in cell.fixed)
     if cell.precision is None:

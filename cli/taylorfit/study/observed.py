@@ -1,42 +1,63 @@
-"""What only a table's fit has: residual statistics, intervals for Taylor's coefficients, and notes on both."""
+"""What only a table's fit has: residual statistics, the estimate of Taylor's coefficients, and notes on both."""
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
 
 from taylorfit.analysis.chain import Chain
-from taylorfit.analysis.intervals import Intervals, taylor_intervals
+from taylorfit.analysis.estimate import MOST_VARIABLES, Estimate, Known
 from taylorfit.analysis.residuals import residual_notes, variance_ratio_score
+from taylorfit.analysis.tables import automatic_model, table_estimate
 from taylorfit.config.cells import Cell
-from taylorfit.data.dataset import DataSet
+from taylorfit.config.nodes import listed
+from taylorfit.data.dataset import DataSet, counted, places
 from taylorfit.data.samples import TableSample
-from taylorfit.expression.tree import Expression
+from taylorfit.expression.precise import constant_float
 from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.terms import Indices, Terms
+from taylorfit.study.measures import fixed_values
 from taylorfit.study.scores import Scores
 
 _RESIDUAL_RUNS, _RUN_LENGTH = 200, 500
 """A large file's residuals are examined on this many stretches of consecutive rows."""
 
 
-def observed(
-    scores: Scores, chain: Chain, table: TableSample, cell: Cell, top_degree: int, diagnose: bool
-) -> tuple[Scores, list[str]]:
+def estimate_of(cell: Cell) -> Estimate | None:
+    """From all of a table's rows, whichever of them the fit uses. None without a table, or in too many variables."""
+    if not isinstance(cell.source, DataSet) or len(cell.variables) > MOST_VARIABLES:
+        return None
+    fixed = tuple((powers, constant_float(value)) for powers, value in fixed_values(cell))
+    origin = tuple(map(constant_float, cell.center))
+    return table_estimate(cell.source, origin, cell.noise, Known(fixed, cell.wanted.parity))
+
+
+def automatic_window(cell: Cell) -> tuple[Indices, Terms]:
+    """The rows and the terms that `degree: auto` chooses."""
+    found = estimate_of(cell)
+    assert found is not None and isinstance(cell.source, DataSet)
+    rows, degree = automatic_model(found, TableSample(cell.source, cell.center).offsets[0])
+    return rows, Terms.up_to(max(degree, len(cell.fixed), *(sum(powers) for powers, _ in cell.fixed)))
+
+
+def observed(scores: Scores, chain: Chain, table: TableSample, cell: Cell, diagnose: bool) -> tuple[Scores, list[str]]:
     """The scores with a table's own columns, and the notes. `diagnose` asks what speaks against the fit."""
     scores = replace(scores, fits=scores.fits | _statistics(scores.fits["train_rms"], chain, table))
-    notes = list(_window_notes(chain, table, cell))
-    if len(cell.variables) > 1:
-        return scores, notes
-    intervals, places = _intervals(table.data, table.center, top_degree), chain.model.all_terms.places
-    ends = {"ci_low": intervals.low[places], "ci_high": intervals.high[places]}
-    scores = replace(
-        scores, extras=scores.extras | {name: np.tile(end, (len(scores.cells), 1)) for name, end in ends.items()}
-    )
-    notes += intervals.notes
+    notes = [*_window_notes(chain, table, cell), *_huber_notes(chain, table, cell)]
+    found, terms = estimate_of(cell), chain.model.all_terms
+    if found is None:
+        return scores, [*notes, f"Taylor's coefficients are estimated in up to {MOST_VARIABLES} variables."]
+    ends = np.vstack(found.coefficients(terms.table, cell.wanted.level))
+    for powers, value in fixed_values(cell):
+        ends[:, terms.index[powers]] = constant_float(value)
+    columns = dict(zip(("estimate", "ci_low", "ci_high"), np.tile(ends[:, None], (len(scores.cells), 1)), strict=True))
+    curve = [np.array([found.whole.order, cell.wanted.level]), *found.whole.arrays]
+    scores = replace(scores, extras=scores.extras | columns, curve=curve)
+    notes += _estimate_notes(found, ends, scores, table, cell)
     if diagnose:
-        notes += _interval_notes(scores, cell, *ends.values())
+        notes += _bias_notes(scores, cell, ends[1], ends[2])
+    if diagnose and len(cell.variables) == 1:
         notes += _residual_notes(chain, table, cell)
         if "chi_squared" in scores.fits:
             notes += _sigma_notes(scores.fits["chi_squared"][0, 0], table.n - chain.model.rank)
@@ -53,12 +74,6 @@ def _statistics(train_rms: Floats, chain: Chain, table: TableSample) -> dict[str
     return columns
 
 
-@lru_cache(maxsize=1)
-def _intervals(data: DataSet, center: tuple[Expression, ...], order: int) -> Intervals:
-    """From all the rows, whichever of them the fit used."""
-    return taylor_intervals(TableSample(data, center).offsets[0], data.y, data.sigma, order)
-
-
 def _window_notes(chain: Chain, table: TableSample, cell: Cell) -> Iterator[str]:
     for name, origin, (low, high) in zip(cell.variables, table.origin, table.box, strict=True):
         if not low <= 0 <= high:
@@ -73,14 +88,60 @@ def _window_notes(chain: Chain, table: TableSample, cell: Cell) -> Iterator[str]
         )
 
 
-def _interval_notes(scores: Scores, cell: Cell, low: Floats, high: Floats) -> Iterator[str]:
-    fitted = scores.fitted[0, 0]
-    is_outside = (fitted < low - 1e-12 * np.abs(fitted)) | (fitted > high + 1e-12 * np.abs(fitted))
-    if outside := [name for name, flag in zip(scores.term_names, is_outside, strict=True) if flag]:
+def _huber_notes(chain: Chain, table: TableSample, cell: Cell) -> Iterator[str]:
+    if cell.loss.name != "huber":
+        return
+    largest = 0.0
+    for block in table.blocks():
+        residuals = block.whiten(block.given["labels"] - chain.labels(block.points[:, 0])[:1])
+        largest = max(largest, float(np.abs(residuals).max()))
+    if largest < cell.loss.delta:
         yield (
-            f"`fitted` lies outside the 95% interval for the Taylor coefficient of {', '.join(outside)}: "
-            "this fit is biased there." + " Try `degree: auto`." * (cell.terms is not None)
+            f"huber_delta is {cell.loss.delta:g} and no residual is larger than {largest:.3g}, so this fit is plain "
+            "least squares. Set it near the size of the noise."
         )
+
+
+def _estimate_notes(found: Estimate, ends: Floats, scores: Scores, table: TableSample, cell: Cell) -> Iterator[str]:
+    data, terms, names = table.data, scores.terms, np.array(["the constant", *scores.term_names], dtype=object)
+    names = np.where(terms.table.any(axis=1), names[1:], names[0])
+    if (rows := found.outliers.get(0)) is not None:
+        curve = found.whole.band(data.x[:, rows[:_RESIDUAL_RUNS]] - table.origin[:, None]).estimate[0]
+        sigma = data.sigma[rows[:_RESIDUAL_RUNS]] if data.sigma is not None else cell.noise or 1.0
+        worst = np.max(np.abs(data.y[rows[:_RESIDUAL_RUNS]] - curve) / sigma) / found.noise[0]
+        fit = "So does the fit." if cell.terms is None else "The fit does not."
+        yield (
+            f"The estimate leaves out {counted(len(rows), 'outlier')} ({places(data.unit, data.lines[rows])}), "
+            f"{'up to ' * (len(rows) > 1)}{worst:,.0f} standard deviations from the curve. {fit}"
+        )
+    is_empty = np.isnan(ends[1])
+    if is_empty.any():
+        cause = "the points are too few to tell the curve from the noise"
+        if not is_empty.all():
+            cause = f"orders from {found.near.order} on are not estimated"
+        yield f"There is no interval for {_some(names[is_empty])}: {cause}."
+    # Within its interval, such a term could be zero, or could alone move the curve by more than the labels vary.
+    reach = np.abs(found.near.box[0]).max(axis=0)
+    swing = (ends[2] - ends[1]) / 2 * np.prod(reach**terms.table, axis=1)
+    is_vague = (ends[1] < 0) & (ends[2] > 0) & (swing > max(2 * np.ptp(data.y), 1e-9 * np.abs(data.y).max(), 1e-12))
+    if is_vague.any():
+        yield f"The data say next to nothing about the Taylor coefficient of {_some(names[is_vague])}."
+
+
+def _bias_notes(scores: Scores, cell: Cell, low: Floats, high: Floats) -> Iterator[str]:
+    fitted = scores.fitted[0, 0]
+    slack = 1e-12 * np.abs(fitted)
+    if (is_outside := (fitted < low - slack) | (fitted > high + slack)).any():
+        yield (
+            f"`fitted` lies outside the {100 * cell.wanted.level:.10g}% interval for the Taylor coefficient of "
+            f"{_some(np.array(scores.term_names)[is_outside])}: this fit is biased there."
+            + " Try `degree: auto`."
+            * (cell.terms is not None and len(cell.variables) == 1)
+        )
+
+
+def _some(names: np.ndarray) -> str:
+    return listed(names if len(names) <= 5 else [*names[:4], f"{len(names) - 4:,} more"], "and")
 
 
 def _residual_notes(chain: Chain, table: TableSample, cell: Cell) -> list[str]:

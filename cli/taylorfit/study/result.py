@@ -108,6 +108,8 @@ class FitBlock(Struct, frozen=True):
     """(C, terms, terms), of the coefficients of powers."""
     sheaf: np.ndarray | None
     """(C, a few repeats, all terms up to the degree): the first single fits."""
+    curve: list[np.ndarray] | None = None
+    """For data: the order and the level of the estimate, and then its `Posterior.arrays`."""
 
 
 class PerFit(Struct, Generic[Value], frozen=True):

@@ -65,6 +65,9 @@ class Scores(Struct, frozen=True, kw_only=True):
     messages: list[str]
     """That of each cell's worst repeat."""
     basis: str | None
+    derived: dict[str, np.ndarray] = {}
+    """(C, R, ...) for each name in `derive`."""
+    curve: list[np.ndarray] | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -75,7 +78,7 @@ class Scores(Struct, frozen=True, kw_only=True):
         for place in range(len(self.cells)):
             own = slice(place, place + 1)
             arrays = {name: getattr(self, name)[own] for name in ("cells", "fitted", "deviations", "sheaf", "messages")}
-            for name in ("means", "squares", "extras", "fits"):
+            for name in ("means", "squares", "extras", "fits", "derived"):
                 arrays[name] = {key: values[own] for key, values in getattr(self, name).items()}
             yield replace(self, **arrays)
 
@@ -120,7 +123,8 @@ class Scores(Struct, frozen=True, kw_only=True):
     def block(self) -> FitBlock:
         """Its `rows` are the cells' numbers, until the table is in order."""
         sheaf = self.sheaf if self.repeats else None
-        return FitBlock(self.cells, self.terms, self.box, self.means["chebyshev"], self.means.get("covariance"), sheaf)
+        chebyshev, covariance = self.means["chebyshev"], self.means.get("covariance")
+        return FitBlock(self.cells, self.terms, self.box, chebyshev, covariance, sheaf, curve=self.curve)
 
     def _keys(self, rows: int) -> Columns:
         return row_keys(self.cells, rows, self.slot, self.optimizer)
@@ -208,6 +212,7 @@ def merged(parts: list[Scores]) -> Scores:
         deviations=np.concatenate([part.deviations for part in parts], axis=1),
         sheaf=np.concatenate([part.sheaf for part in parts[:SHEAF]], axis=1)[:, :SHEAF],
         fits={name: np.concatenate([part.fits[name] for part in parts], axis=1) for name in first.fits},
+        derived={name: np.concatenate([part.derived[name] for part in parts], axis=1) for name in first.derived},
         messages=[parts[part].messages[cell] for cell, part in enumerate(worst)],
     )
 

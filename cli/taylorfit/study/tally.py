@@ -17,6 +17,7 @@ COLUMNS: dict[str, Sequence[str]] = {
     "coefficients": (
         *("optimizer", "term", "order", "fitted", "taylor", "limit", "gap", "relative_gap", *STEPS, "derivative"),
         *("std_error", "ci_low", "ci_high", "digits", "gap_digits", "std", "rmse", "q025", "q975", "chebyshev"),
+        "estimate",
     ),
     "fits": (
         *("optimizer", "status", "message", "degree", "n", "train_rms", "true_rms", "taylor_rms", "max_error"),
@@ -70,6 +71,10 @@ class Tally(Struct):
             return
         self.add("coefficients", scores.coefficient_rows())
         self.add("fits", scores.fit_rows())
+        if scores.derived:
+            from taylorfit.study.derived import derived_rows
+
+            self.add("derived", derived_rows(scores))
         self.blocks.append((scores.slot, scores.block()))
         if self.keeps_repeats:
             self.add("repeats", scores.repeat_rows())

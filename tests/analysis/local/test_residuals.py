@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from taylorfit.analysis.residuals import residual_notes, student_975, variance_ratio_score
+from taylorfit.analysis.residuals import residual_notes, variance_ratio_score
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -61,6 +61,5 @@ def test_rounding_gets_no_note(unit):
 
 @pytest.mark.parametrize("freedom", [2, 5, 30, 1000])
 def test_quantiles_agree_with_scipy(freedom):
-    assert student_975(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=0.01)
     assert variance_ratio_score(stats.chi2.ppf(0.975, freedom) / freedom, freedom) == pytest.approx(1.96, abs=0.05)
     assert variance_ratio_score(stats.f.ppf(0.975, freedom, 20), freedom, 20) == pytest.approx(1.96, abs=0.05)
