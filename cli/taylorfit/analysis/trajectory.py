@@ -179,7 +179,7 @@ def _verdict(
         return "failed", "The objective or its gradient is not a finite real number at the start. Change start."
     if not is_defined.all():
         step = is_defined.argmin()
-        return "failed", f"Step {step} left the objective's domain. Lower learning_rate, or leave it out."
+        return "failed", f"Step {step} left the objective's domain."
     return _arrival(function, optimizer, run, ending, path, np.maximum(size, norm(report.iterates.theta)))
 
 
@@ -206,9 +206,8 @@ def _arrival(
     if ending == "oscillating":
         return "stopped", f"{shortfall(math.nan, run)} {oscillation(optimizer, run)}"
     distance = distance if run.condition > 0 else math.nan
-    remedy = "Raise steps, or use newton." if automatic else "Quicker: newton, with no learning_rate."
     cause = shortfall(distance, run, "the minimum of its local parabola")
-    return "stopped", f"{cause} {outlook(optimizer, run, distance, automatic)} {remedy}"
+    return "stopped", f"{cause} {outlook(optimizer, run, distance, automatic)}"
 
 
 def falling_share(function: FreeObjective, end: Floats, step: Floats, scale: float) -> float:

@@ -63,6 +63,12 @@ class Distribution(Struct, frozen=True, dict=True):
         return self._end("low", 1), self._end("high", -1)
 
     @property
+    def exact_ends(self) -> tuple[tuple[float, Expression], ...]:
+        """Each finite end, as `support` has it and exactly."""
+        ends = zip(self.support, ("low", "high"), strict=True)
+        return tuple((offset, self.exact[key]) for offset, key in ends if key in self.exact)
+
+    @property
     def is_bounded(self) -> bool:
         return "low" in self.exact and "high" in self.exact
 

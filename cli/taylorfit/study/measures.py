@@ -44,11 +44,7 @@ def target_of(cell: Cell) -> Target | None:
 
 def _function(written: Expression, cell: Cell) -> Target:
     target = shared_target(Target(written, cell.variables, cell.center))
-    if not isinstance(cell.source, Plan):
-        return target
-    first = cell.source.distributions[0]
-    ends = zip(first.support, ("low", "high"), strict=True)
-    return with_ends(target, tuple((x, first.exact[key]) for x, key in ends if key in first.exact))
+    return with_ends(target, cell.source.distributions[0].exact_ends) if isinstance(cell.source, Plan) else target
 
 
 def prepare(cells: Sequence[Cell], draws: Sequence[Draw], is_noisy: bool) -> tuple[Measure, list[Model]]:

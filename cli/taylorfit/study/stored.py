@@ -16,6 +16,7 @@ from taylorfit.data.distributions import DISTRIBUTIONS, Plan
 from taylorfit.engines.settings import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.blackbox import sketch_in, with_sketch, without_sketch
+from taylorfit.expression.ends import with_ends
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, number
@@ -122,13 +123,14 @@ class StoredRun:
         variables, center, written = settings.variables[index], settings.center[index], settings.target[index]
         distributions = tuple(DISTRIBUTIONS[name](values, at) for name, values, at in settings.distributions[index])
         rows = self.result.coefficients[matching(self.result.coefficients, row, self.keys)]
+        target = None if written is None else Target(with_sketch(written, settings.sketch[index]), variables, center)
         fit = StoredFit(
             row=row,
             # A sweep that lists one value twice has twin fits, and both match.
             coefficients=rows[: _terms_of(rows, variables).count],
             variables=variables,
             center=center,
-            target=None if written is None else Target(with_sketch(written, settings.sketch[index]), variables, center),
+            target=with_ends(target, distributions[0].exact_ends) if target and distributions else target,
             plan=Plan(distributions, settings.n[index]) if distributions else None,
             seed=int(settings.seed[index]),
             noise=settings.noise[index],
