@@ -108,6 +108,8 @@ def _subject(experiment: Experiment) -> list[str]:
             parts.append(f"{name} {getattr(first, name):g}")
     if first.loss.name != "squared" and is_shared("loss"):
         parts.append(f"{first.loss.expression or first.loss.name} loss")
+    if first.precision and is_shared("precision"):
+        parts.append(f"{first.precision.name} coefficients")
     if (first.repeats or 1) > 1 and is_shared("repeats"):
         parts.append(f"{first.repeats:,} repeats")
     return parts
