@@ -1,5 +1,7 @@
 """A table's many curves as the leading axes of a sweep."""
 
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +10,16 @@ from taylorfit.config.cells import Cell
 from taylorfit.config.keys import FIT, MAX_CELLS
 from taylorfit.data.dataset import DataSet
 from taylorfit.errors import InputError
+
+_FEW_CURVES = 100
+"""Up to this many are fitted one by one, exactly, from the file's decimals."""
+_LEAST_TOGETHER, _MOST_TOGETHER = 4, 2500
+_MOST_POINTS = 2**15
+"""Of a curve in a batch; a stored run keeps them all. A batch holds at most eight times as many."""
+_COLUMNS = """term order fitted taylor limit gap derivative std_error estimate ci_low ci_high digits std rmse chebyshev
+status message n basis steps learning_rate condition seconds low high step repeat value initial cell slot"""
+_TAKEN = {*FIT.keys, *_COLUMNS.split()}
+"""A column of one of these names gets a trailing _, as the tables or the sweep have a use for the name."""
 
 
 def per_curve(axes: tuple[str, ...], cells: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
@@ -24,14 +36,44 @@ def per_curve(axes: tuple[str, ...], cells: list[Any]) -> tuple[tuple[str, ...],
     for cell in cells:
         for curve in cell.source.curves:
             name = tuple(curve.curve.values())
-            by_name.setdefault(name, []).append(replace(cell, source=curve, coordinates=(*name, *cell.coordinates)))
+            own = replace(cell, source=curve, center=curve.center or cell.center, coordinates=name + cell.coordinates)
+            by_name.setdefault(name, []).append(own)
     leading = tuple(key + "_" * (key in _TAKEN or key in axes) for key in keys.pop())
-    return leading + axes, [cell for own in by_name.values() for cell in own]
+    return leading + axes, [cell for same in by_name.values() for cell in same]
 
 
-_TAKEN = {
-    *FIT.keys,
-    *"term order fitted taylor limit gap derivative std_error estimate ci_low ci_high digits std rmse chebyshev".split(),
-    *"status message n basis steps learning_rate condition seconds low high step repeat value initial".split(),
-}
-"""A column of one of these names gets a trailing _, as the tables or the sweep have a use for the name."""
+def alike(cells: Sequence[Cell]) -> Iterator[list[int]]:
+    """The numbers of cells whose curves one batched solve can fit: plain least squares on like ranges."""
+    if len(cells) <= _FEW_CURVES or not (isinstance(cells[0].source, DataSet) and cells[0].source.curve):
+        return
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for number, cell in enumerate(cells):
+        if isinstance(cell.source, DataSet) and _is_plain(cell, cell.source) and (span := _span(cell.source)):
+            settings = cell.terms, cell.center, cell.noise, cell.wanted, id(cell.optimizers), cell.source.sigma is None
+            groups.setdefault((len(cell.source.y), span, *settings), []).append(number)
+    for (points, *_), numbers in groups.items():
+        most = min(_MOST_TOGETHER, 8 * _MOST_POINTS // points)
+        if len(numbers) >= _LEAST_TOGETHER:
+            yield from (numbers[first : first + most] for first in range(0, len(numbers), most))
+
+
+def _is_plain(cell: Cell, data: DataSet) -> bool:
+    terms, wanted = cell.terms, cell.wanted
+    return bool(
+        terms
+        and terms.variables == 1
+        and terms.is_complete
+        and terms.count < len(data.y) <= _MOST_POINTS
+        and [optimizer.name for optimizer in cell.optimizers] == ["closed_form"]
+        and not (cell.target or cell.fixed or cell.weight or cell.ridge or cell.precision or cell.accuracy)
+        and not (wanted.derived or wanted.extremum or data.systematic or data.covariance is not None)
+    )
+
+
+def _span(data: DataSet) -> Hashable:
+    """The range to within about a quarter of its width, so that one frame hugs all of a batch's curves."""
+    low, high = float(data.x.min()), float(data.x.max())
+    if not 1e-100 < high - low < 1e100:
+        return None
+    rung = 2.0 ** round(math.log2((high - low) / 4))
+    return rung, round(low / rung), round(high / rung)
