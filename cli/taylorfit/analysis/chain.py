@@ -121,6 +121,7 @@ def explain(
     repeats: int = 1,
     run: Runner = run_engine,
     finds_limit: bool = True,
+    accuracy: type[Accuracy] = Accuracy,
 ) -> Iterator[list[Chain]]:
     """For each question, a chain for each of its optimizers. All share the series, the limit and the passes.
 
@@ -137,7 +138,7 @@ def explain(
         references[terms] += limit.parts if limit.status == "ok" else []
 
     started = time.perf_counter()
-    fits = solve([*plain.values(), *asked.values()], measure, datasets, Accuracy(repeats, references=references))
+    fits = solve([*plain.values(), *asked.values()], measure, datasets, accuracy(repeats, references=references))
     seconds_a_run = (time.perf_counter() - started) / sum(len(question.dataset) for question in questions)
 
     for question in questions:

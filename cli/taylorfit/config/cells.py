@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from taylorfit.config.keys import MAX_DEGREE, MAX_TERMS, MAX_VARIABLES
 from taylorfit.config.nodes import Node, listed, plain, shown, suggestion, word
-from taylorfit.config.space import check_are_variables, data_set, source, space, variables, weight
+from taylorfit.config.space import check_are_variables, data_set, source, space, variables, weight, with_own_centers
 from taylorfit.config.view import (
     View,
     check_not_parameters,
@@ -135,6 +135,9 @@ def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
         accuracy=_accuracy(view),
     )
     _check(view, cell)
+    if cell.wanted.extremum and isinstance(cell.source, DataSet) and cell.source.curves:
+        data = with_own_centers(cell.source, lambda curve: about_extremum(view, curve, cell.target, cell.noise)[0])
+        return replace(cell, source=data)
     if cell.wanted.extremum:
         center, moved = about_extremum(view, cell.source, cell.target, cell.noise)
         return replace(cell, center=center, source=moved)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.config.cells import Cell
+from taylorfit.config.curves import alike
 from taylorfit.data.distributions import Plan
 from taylorfit.data.streams import Draw
 from taylorfit.engines.settings import Optimizer, memory_needed
@@ -92,23 +93,26 @@ def _likely_terms(cell: Cell) -> Terms:
 
 
 def arrange(cells: Sequence[Cell]) -> list[Task]:
-    tasks: list[Task] = [[]]
+    together = [Group(numbers, [cells[number] for number in numbers]) for numbers in alike(cells)]
+    tasks: list[Task] = [*([Batch([group], range(1))] for group in together), []]
     seconds = 0.0
-    for numbers in _on_one_source(cells):
+    for numbers in _on_one_source(cells, {number for group in together for number in group.numbers}):
         for batch in _batches(numbers, cells):
             if seconds > _TASK_SECONDS:
                 tasks.append([])
                 seconds = 0.0
             tasks[-1].append(batch)
             seconds += batch.seconds
-    return tasks
+    return [task for task in tasks if task]
 
 
-def _on_one_source(cells: Sequence[Cell]) -> Iterator[list[int]]:
+def _on_one_source(cells: Sequence[Cell], taken: set[int]) -> Iterator[list[int]]:
     """Cells with one target and plan. Those that share a limit come one after another, to find it cached."""
     by_limit: dict[Hashable, dict[Hashable, list[int]]] = {}
     known: dict[Hashable, list[int]] = {}
     for number, cell in enumerate(cells):
+        if number in taken:
+            continue
         # Hashing a plan is slow, and the loader shares them, so look for the very object first.
         quick = (id(cell.source), cell.target, cell.center, cell.variables, cell.repeats, *_measure_keys(cell))
         if quick not in known:

@@ -148,10 +148,17 @@ def sample_columns(cell: Cell, repeat: int = 0) -> Iterator[Columns]:
 
 def _evaluate_or_fail(batch: Batch, request: Request, tally: Tally) -> None:
     """In a sweep, a batch that fails is halved until the cells at fault stand alone."""
-    source = batch.cell.source
+    group, source = batch.groups[0], batch.cell.source
+    if isinstance(source, DataSet) and source is not group.cells[-1].source and source.curve:
+        from taylorfit.study.curves import fit_together
+
+        for place in fit_together(group.cells, group.numbers, tally):
+            alone = Group([group.numbers[place]], [group.cells[place]])
+            _evaluate_or_fail(Batch([alone], batch.repeats), request, tally)
+        return
     try:
-        if isinstance(source, DataSet) and not len(source.y):
-            raise InputError("no row has a value for this curve")
+        if isinstance(source, DataSet) and (source.failure or not len(source.y)):
+            raise InputError(source.failure or "no row has a value for this curve")
         own = evaluate(batch, request)
         if isinstance(source, DataSet):
             own.notes = {named(source, note): None for note in own.notes}

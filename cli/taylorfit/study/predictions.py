@@ -21,6 +21,10 @@ _COLUMNS = ("fitted", "estimate", "ci_low", "ci_high")
 def stored_curve(result: Result, index: int) -> tuple[Posterior, float] | None:
     """The posterior and the level of the fit in this row of `fits`."""
     curve = next((block.curve for block in result.blocks if index in block.rows), None)
+    if curve is not None and len(curve) == 1:  # one of a batch of curves, which keeps just its points
+        from taylorfit.study.curves import posterior_again
+
+        return posterior_again(result, index), float(curve[0][1])
     return None if curve is None else (Posterior(int(curve[0][0]), *curve[1:]), float(curve[0][1]))
 
 
