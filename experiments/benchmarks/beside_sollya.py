@@ -49,8 +49,8 @@ class Kernel(NamedTuple):
             fit = f"fpminimax(f, {powers}, [|{FORMATS[self.precision]}...|], I, {mode}, {kind}, {held})"
         else:
             fit = f"{held} + remez((f - {held})*{weight}, {powers}, I, {weight})"
-        # Its exchange needs a Haar system, which odd or even powers are only on half of the range.
-        low = "0" if self.powers.step == 2 else self.low
+        # Its exchange needs a Haar system, which odd or even powers are only on one side of zero.
+        low = "2^-20" if self.powers.step == 2 else self.low
         setup = f"verbosity = 0!; f = {SPELLINGS.get(self.target, self.target)}; I = [{low}; {self.high}];"
         return f"{setup} p = {fit}; print(sup(supnorm(p, f, I, {mode}, 1/100))); ERROR quit;"
 

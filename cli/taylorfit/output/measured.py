@@ -13,6 +13,7 @@ from taylorfit.analysis.proof import proven_bound
 from taylorfit.data.weights import Weight
 from taylorfit.engines.ripples import EXACT_BITS, exact_powers, weighted_maxima
 from taylorfit.errors import InputError
+from taylorfit.expression.ends import with_ends
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, call, number
@@ -69,6 +70,13 @@ class Trial(Struct, frozen=True, dict=True):
     def rounds_inputs(self) -> bool:
         """Whether errors count the rounding of a float64 input. Beside a weight's pole, that has no bound."""
         return self.precision.name == "float32" and not (self.weight and self.fit.target)
+
+    @property
+    def ends(self) -> tuple[Expression, Expression]:
+        """Of the first variable, as exact offsets from the center."""
+        if self.fit.plan and (distribution := self.fit.plan.distributions[0]).is_bounded:
+            return distribution.exact["low"], distribution.exact["high"]
+        return number(self.fit.box[0][0]), number(self.fit.box[0][1])
 
     @cached_property
     def factor(self) -> Weight | None:
@@ -181,7 +189,10 @@ class Exported(Struct, frozen=True, dict=True):
             return found._replace(most=float((errors[known] + 2 * added).max()))
 
         own = Fit.of(Polynomials(self.powers), self.terms, fit.box)
-        level = float(np.maximum(weighted_maxima(own, fit.target, trial.factor)[0], (errors[known] - added).max()))
+        target = (
+            fit.target if fit.target.symbol else with_ends(fit.target, tuple(zip(fit.box[0], trial.ends, strict=True)))
+        )
+        level = float(np.maximum(weighted_maxima(own, target, trial.factor)[0], (errors[known] - added).max()))
         if not math.isfinite(level):
             return found
         proven = self._proven(fit.target, max(level, found.rounding * _UNSEEN))
@@ -197,9 +208,7 @@ class Exported(Struct, frozen=True, dict=True):
         fit, weight = self.trial.fit, self.trial.factor
         if len(fit.box) > 1:
             return None
-        ends = number(fit.box[0][0]), number(fit.box[0][1])
-        if fit.plan and (distribution := fit.plan.distributions[0]).is_bounded:
-            ends = distribution.exact["low"], distribution.exact["high"]
+        ends = self.trial.ends
         bound = proven_bound(self.terms.padded(self.powers), target, weight.factor if weight else None, ends, level)
         return None if math.isnan(bound) else bound
 
