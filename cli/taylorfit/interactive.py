@@ -1,6 +1,7 @@
 """The result as Python hands it out: it evaluates, selects, converts, prints, displays and plots itself."""
 
 import io
+import re
 import shutil
 from functools import cached_property, partial
 from html import escape
@@ -26,7 +27,7 @@ _BLOCK_NUMBERS = 2**20
 _MOST_CANCELLATION = 1e-13 / EPSILON
 """Powers are handed to numpy if their sum keeps 13 digits of the polynomial's size."""
 _MOST_SHOWN_ROWS = 40
-_SHOWN_COLUMNS = ("term", "fitted", "std_error", "estimate", "ci_low", "ci_high", "taylor", "gap", "derivative")
+_SHOWN_COLUMNS = ("term", "fitted", "std_error", "estimate", "ci_low", "ci_high", "taylor", "gap", "digits")
 
 
 class Result(plain.Result, dict=True):
@@ -151,11 +152,12 @@ class Result(plain.Result, dict=True):
         table = leading_table(self)
         if table is self.tables.get("coefficients"):
             keys = varied_keys(self) if "fits" in self.tables else []
-            table = Table({name: table[name] for name in [*keys, *_SHOWN_COLUMNS] if has_values(table, name)})
+            names = [name for name in [*keys, *_SHOWN_COLUMNS] if has_values(table, name)]
+            table = Table({name: table[name] for name in names if name != "std_error" or table[name].any()})
         tables = [table, *(self.tables[name] for name in ("derived",) if name in self.tables)]
         troubles = dict.fromkeys(self.fits.values("message") if "fits" in self.tables else ())
         findings = [*verdict(self), self.facts.get("method"), *list(troubles)[:4], *self.notes]
-        paragraphs = "".join(_tag("p", text) for text in findings if text)
+        paragraphs = "".join(re.sub("`([^`<]+)`", r"<code>\1</code>", _tag("p", text)) for text in findings if text)
         return f"<div><p>{_tag('b', heading(self))}</p>{''.join(map(self._html_table, tables))}{paragraphs}</div>"
 
     def _html_table(self, table: Table) -> str:

@@ -1,0 +1,156 @@
+"""A callable or a program as the target, against the same function as a formula."""
+
+import json
+import math
+import pickle
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+import taylorfit
+from taylorfit import InputError
+from taylorfit.commands.group import taylorfit as command_line
+
+WINDOW = {"low": -1, "high": 1, "n": 40}
+PROGRAM = """\
+import math, os, sys, time
+x = float(sys.argv[1])
+with open("calls.log", "a") as log:
+    log.write(f"{x!r}\\n")
+if os.path.exists("broken") and x > 0.9:
+    sys.exit("the mesh is inverted")
+if os.path.exists("slow"):
+    time.sleep(60)
+print(math.exp(x))
+"""
+
+
+def noisy(function, level, seed=0):
+    rng = np.random.default_rng(seed)
+    return lambda x: function(x) + level * rng.standard_normal(np.shape(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "text", "keys", "least"),
+    [
+        (math.exp, "exp(x)", {"sampling": WINDOW}, 10),
+        (np.exp, "exp(x)", {"sampling": {"distribution": "normal", "n": 500}, "fixed": {"c1": "taylor"}}, 10),
+        (np.exp, "exp(x)", {"sampling": WINDOW | {"n": "inf"}, "loss": "max"}, 9),
+        (np.exp, "exp(x)", {"sampling": WINDOW, "weight": "relative", "center": 0.3}, 9),
+        (lambda x: abs(x + 0.4) + np.exp(x), "abs(x+0.4)+exp(x)", {"sampling": WINDOW}, 8),
+        (lambda x: np.exp(np.float32(x)), "exp(x)", {"sampling": WINDOW}, 3),
+        (noisy(np.exp, 1e-6), "exp(x)", {"sampling": WINDOW | {"distribution": "grid"}}, 2),
+        (lambda y, x: math.exp(x + y / 2), "exp(x+y/2)", {"sampling": WINDOW | {"variables": ["x", "y"]}}, 6),
+    ],
+)
+def test_the_gap_table_has_the_digits_that_it_claims(function, text, keys, least):
+    found, exact = (taylorfit.run({"target": target, "degree": 3} | keys) for target in (function, text))
+    digits = found.coefficients["digits"]
+    assert digits.min() >= least
+    for name in ("fitted", "taylor", "limit"):
+        assert (abs(found.coefficients[name] / exact.coefficients[name] - 1) <= 10**-digits).all()
+    assert_allclose(found.fits["true_rms"], exact.fits["true_rms"], rtol=1e-2)
+    assert found.fits[0].get("error_bound") is None
+
+
+def test_a_function_that_misuses_arrays_is_called_point_by_point():
+    config = {"degree": 2, "sampling": WINDOW}
+    found = taylorfit.run(config | {"target": lambda x: np.exp(x) / np.size(x)})
+    assert_allclose(found(0.5), taylorfit.run(config | {"target": "exp(x)"})(0.5))
+
+
+def test_a_failure_quotes_the_point_and_the_cause():
+    with pytest.raises(InputError, match=r"<function log> failed at x = -.*ValueError"):
+        taylorfit.run({"target": math.log, "degree": 2, "center": 0.5, "sampling": WINDOW})
+
+
+def test_stored_results_hold_no_function_and_still_plot_and_export(tmp_path):
+    config = {"degree": 3, "sampling": WINDOW}
+    first, second = (taylorfit.run(config | {"target": f}, out=tmp_path) for f in (lambda x: x**4, lambda x: x**5))
+    assert first.path != second.path
+    assert pickle.loads(pickle.dumps(first))(0.5) == taylorfit.load(first.path)(0.5) == first(0.5)
+    assert taylorfit.load(first.path).plot().axes
+    assert "<function lambda>" in CliRunner().invoke(command_line, ["export", first.path, "--to", "python"]).output
+    with pytest.raises(InputError, match="target"):
+        taylorfit.run(f"{first.path}/config.yaml")
+
+
+def test_intervals_hold_under_noise_and_shrink_with_it():
+    held = []
+    for seed, level in enumerate([1e-10, 1e-6, 1e-3] * 10):
+        result = taylorfit.series(noisy(np.sin, level, seed), 2, 0.7)
+        rows, exact = result.coefficients, [math.sin(0.7), math.cos(0.7), -math.sin(0.7) / 2]
+        held += list((rows["ci_low"] <= exact) & (exact <= rows["ci_high"]))
+        assert rows["ci_high"][1] - rows["ci_low"][1] < 60 * level
+        assert level / 3 < result.facts["noise"] < 3 * level
+    assert np.mean(held) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("function", "center", "slope"),
+    [
+        (math.log, 1e-9, 1e9),
+        (math.sin, 1e6, math.cos(1e6)),
+        (lambda x: math.exp(-1e-6 * x), 0, -1e-6),
+        (lambda x: math.exp(x) if x >= 0 else math.nan, 0, 1),
+        (math.acos, 0.999, -1 / math.sqrt(1 - 0.999**2)),
+    ],
+)
+def test_a_slope_is_found_at_any_scale_and_beside_an_edge(function, center, slope):
+    assert taylorfit.series(function, 1, center).coefficients["estimate"][1] == pytest.approx(slope, rel=1e-11)
+
+
+@pytest.mark.parametrize("function", [abs, np.sign, math.sqrt])
+def test_a_slope_that_does_not_exist_is_left_empty(function):
+    assert taylorfit.series(function, 2).coefficients.values("estimate")[1:] == [None, None]
+
+
+@pytest.mark.parametrize("budget", [30, 45, 200])
+def test_the_budget_is_kept(budget):
+    calls = []
+    taylorfit.series(lambda x: calls.append(x) or math.log(x), 2, 1e-4, budget=budget)
+    assert len(calls) <= budget
+
+
+def test_several_variables_may_come_as_one_array():
+    rows = taylorfit.series(lambda v: math.exp(v[0] * v[1]), 2, [1, 0]).coefficients
+    assert_allclose(rows["estimate"], [1, 0, 1, 0, 1, 0.5], atol=1e-9)
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.py").write_text(PROGRAM)
+    text = f"{shlex.quote(sys.executable)} -IS model.py {{x}} calls.log"
+    return lambda line: CliRunner().invoke(command_line, [*line.split(), "--command", text, "--format", "json"])
+
+
+def test_a_failed_run_quotes_the_program_and_goes_on_where_it_stopped(program, tmp_path):
+    line = "run --degree 2 --set sampling.low=-1 --set sampling.high=1 --set sampling.n=10"
+    (tmp_path / "broken").touch()
+    failed = program(line)
+    assert failed.exit_code == 1 and "at x = 0.9" in failed.stderr and "the mesh is inverted" in failed.stderr
+    (tmp_path / "broken").unlink()
+    rows = json.loads(program(line).stdout)["coefficients"]
+    assert_allclose([row["taylor"] for row in rows], [1, 1, 0.5], rtol=1e-10)
+    finished = [x for x in map(float, (tmp_path / "calls.log").read_text().split()) if x <= 0.9]
+    assert len(finished) == len(set(finished)) < 150
+    assert not list(tmp_path.glob("results/.evaluations*"))
+
+
+def test_a_program_has_a_series_and_a_time_limit(program, tmp_path):
+    rows = json.loads(program("series --order 1 --center 1").stdout)["coefficients"]
+    assert rows[1]["estimate"] == pytest.approx(math.e, rel=1e-13)
+    (tmp_path / "slow").touch()
+    assert "at x = 0.0: took longer than 0.2 s" in program("series --order 1 --timeout 0.2").stderr
+
+
+@pytest.mark.parametrize("config", ["command: touch ran {x}", "target: <command touch ran {x}>"])
+def test_a_config_runs_nothing(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(command_line, ["run", "-"], input=f"degree: 1\n{config}").exit_code == 2
+    assert not (tmp_path / "ran").exists()
