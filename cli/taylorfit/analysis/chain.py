@@ -38,6 +38,7 @@ _FEW_DIGITS = (
     "float64 cannot resolve these coefficients, and exact arithmetic on so large a problem would take too long; "
     "see `digits`, or lower the degree or n"
 )
+_ROUGH_TARGET = "the target's noise or roughness leaves fewer than six digits of the limit; see `digits`, or give an n"
 
 Runner = Callable[[Problem, Optimizer, Runs], Solution]
 
@@ -269,8 +270,9 @@ def _with_lost_digits(chain: Chain) -> Chain:
     if (fitted.error <= 1e-6 * np.abs(fitted.value)).all():
         return chain
     is_lost = ~(fitted.error <= 1e-6 * np.maximum(np.abs(fitted.value), chain.zero_scale())).all(axis=1)
+    is_rough = chain.measure.n is None and chain.measure.target and chain.measure.target.symbol
     for number in np.flatnonzero(np.broadcast_to(is_lost, len(chain.statuses))):
-        chain.statuses[number], chain.messages[number] = "imprecise", _FEW_DIGITS
+        chain.statuses[number], chain.messages[number] = "imprecise", _ROUGH_TARGET if is_rough else _FEW_DIGITS
     return chain
 
 
