@@ -1,0 +1,2 @@
+data: standards.csv
+degree: 2

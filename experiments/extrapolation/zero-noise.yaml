@@ -1,0 +1,2 @@
+data: {file: values.csv, covariance: covariance.csv}
+sweep: {degree: [1, 2, 3]}
