@@ -28,6 +28,8 @@ from taylorfit.study.tally import Tally
 _LEAST_RESIDUAL = 1e-9
 """Of the labels' size. A smaller one has under six digits in float64."""
 _LEAST_DIGITS = 10
+_LEAST_SLACK = 1e-6
+"""Of 1 − leverage, which the error at a left-out point is divided by."""
 
 
 class _InFloats(Accuracy, frozen=True):
@@ -57,7 +59,8 @@ class CurveSample(Sample):
         q, self.r = np.linalg.qr(np.polynomial.chebyshev.chebvander(unit, degree) * self.scale[..., None])
         labels = self.y * self.scale
         self.scores = q.mT @ labels[..., None]
-        self.residual, self.sizes = _rms(labels - (q @ self.scores)[..., 0]), _rms(labels)
+        residuals, self.slack = labels - (q @ self.scores)[..., 0], 1 - np.vecdot(q, q)
+        self.residual, self.sizes, self.cv_rms = _rms(residuals), _rms(labels), _rms(residuals / self.slack)
         # Rounding a decimal moves a label by ε·|y|, and a point by ε·|x| along a slope that Markov's inequality bounds.
         slope = degree**2 * np.ptp(self.y, axis=1) / (self.high - self.low)
         reach = np.abs(self.x).max(axis=1) + abs(origin)
@@ -91,6 +94,7 @@ def fit_together(cells: Sequence[Cell], numbers: Sequence[int], tally: Tally) ->
     sample, runs = CurveSample(curves, constant_float(cell.center[0]), cell.terms.degree), np.arange(len(cells))
     distinct = 1 + np.count_nonzero(np.diff(np.sort(sample.x, axis=1), axis=1), axis=1)
     is_good = (distinct >= cell.terms.count) & (sample.residual > _LEAST_RESIDUAL * sample.sizes)
+    is_good &= sample.slack.min(axis=1) > _LEAST_SLACK
     if is_good.all():
         datasets = Datasets(runs, np.full(len(runs), cell.noise))
         question = Question(Model(cell.terms), cell.loss, runs, [(cell.optimizers[0], None)])
@@ -109,6 +113,7 @@ def fit_together(cells: Sequence[Cell], numbers: Sequence[int], tally: Tally) ->
 def _with_statistics(scores: Scores, sample: CurveSample, datasets: Datasets) -> Scores:
     mean = (sample.y * sample.scale**2).mean(axis=1, keepdims=True)
     fits = {"train_rms": sample.residual, "residual_std": sample.residual_std, "low": sample.low, "high": sample.high}
+    fits["cv_rms"] = sample.cv_rms
     fits["r_squared"] = 1 - (sample.residual / _rms((sample.y - mean) * sample.scale)) ** 2
     if sample.sigma is not None or datasets.noise.any():
         fits["chi_squared"] = (sample.residual_std / sample.noise_levels(datasets, sample.residual_std)) ** 2
