@@ -50,3 +50,16 @@ def test_each_curve_has_its_own_minimum_or_fails_alone(tmp_path):
     result = taylorfit.run({"data": {"file": str(tmp_path / "d.csv"), "y": "all"}, "degree": 2, "center": "min"})
     assert result.fits["status"].tolist() == ["ok", "failed", "ok"]
     assert result.tables["derived"]["estimate"] == pytest.approx([2, 3])
+
+
+@pytest.mark.parametrize("keys", [{"by": "g"}, {"where": "g == 'b'"}])
+def test_chosen_rows_take_their_part_of_the_covariance(tmp_path, keys):
+    x, y = np.arange(8.0), np.array([1, 2, 4, 3, 7, 9, 8, 14.0])
+    matrix, rows = 0.6 ** np.abs(x - x[:, None]) * np.outer(1 + x, 1 + x), np.arange(1, 8, 2)
+    np.savetxt(tmp_path / "c.txt", matrix)
+    (tmp_path / "d.csv").write_text("g,x,y\n" + "".join(f"{'ab'[n % 2]},{x[n]},{y[n]}\n" for n in range(8)))
+    data = {"file": str(tmp_path / "d.csv"), "covariance": str(tmp_path / "c.txt")} | keys
+    design = np.vander(x[rows], 2, increasing=True)
+    weighted = np.linalg.solve(matrix[np.ix_(rows, rows)], design).T
+    fitted = taylorfit.run({"data": data, "degree": 1}).coefficients["fitted"][-2:]
+    assert fitted == pytest.approx(np.linalg.solve(weighted @ design, weighted @ y[rows]), rel=1e-12)
