@@ -41,7 +41,6 @@ def table_option(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--table", metavar="NAME", help="The table to print as CSV, Markdown or LaTeX, such as fits or errors."
     )
-    @click.option("--derive", multiple=True, metavar="NAME=EXPR", help="A formula in c0, c1, d2, ... Repeatable.")
     @wraps(command)
     def check(table: str | None, form: str, **rest: Any) -> None:
         if table is not None and form in ("table", "json"):
@@ -70,6 +69,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--sigma", metavar="COLUMN", help="Each label's standard deviation.")
     @click.option("--where", metavar="CONDITION", help="Keep the rows for which this holds.")
     @click.option("--by", metavar="COLUMN", help="One fit for each value of this column.")
+    @click.option("--derive", multiple=True, metavar="NAME=EXPR", help="A formula in c0, c1, d2, ... Repeatable.")
     @wraps(command)
     def gather(settings: tuple[str, ...], data: str | None, **rest: Any) -> None:
         from taylorfit.config.document import parse_override
