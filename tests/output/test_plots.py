@@ -150,6 +150,15 @@ def test_each_point_of_a_file_has_its_own_sigma_as_a_bar(rows, tmp_path):
         assert ends == pytest.approx(y[:, None] + np.outer(1 + x / 4, [-1, 1]))
 
 
+def test_the_band_of_data_holds_the_curve_that_a_line_misses(tmp_path):
+    x = np.linspace(0, 3, 40)
+    y = np.sin(x) + 0.02 * np.random.default_rng(1).normal(size=x.size)
+    np.savetxt(tmp_path / "d.csv", np.column_stack([x, y]), delimiter=",", header="x,y", comments="")
+    (band,) = fit_sheet({"data": str(tmp_path / "d.csv"), "degree": 1}).figure.axes[0].collections
+    across, up = band.get_paths()[0].vertices.T
+    assert band.get_paths()[0].contains_point((1.5, np.sin(1.5))) and np.abs(up - np.sin(across)).max() < 0.1
+
+
 @pytest.mark.parametrize(("init", "labels"), [("zeros", ["before"]), ("normal", ["before, gd and cg", "before, adam"])])
 def test_starts_are_named_only_where_they_differ(init, labels):
     optimizers = ["gd", "cg", {"name": "adam", "learning_rate": 0.1, "steps": 3, "init": init}]

@@ -38,7 +38,7 @@ _MOST_SEARCHED = 5 * 10**7
 """Each fit's rows are searched for in the whole table. This many comparisons take a few seconds."""
 _WIDTH, _HEIGHT = 1400, 800
 """Of the drawing area, in units fine enough for whole numbers."""
-_COLUMNS = ("term", "fitted", "taylor", "gap", "std", "std_error", "ci_low", "ci_high")
+_COLUMNS = ("term", "fitted", "taylor", "gap", "std", "std_error", "estimate", "ci_low", "ci_high")
 _LEGEND = {"fit": "fit", "repeat": "single repeats", "taylor": "Taylor", "target": "target"}
 
 

@@ -118,7 +118,9 @@ def _draw_estimate(axes: Axes, place: int, row: Table) -> Floats:
     if np.isfinite(spread).all():
         axes.plot(spread, [place] * 2, color=BLUE, label=name)
     if np.isfinite(interval).all():
-        axes.plot(interval, [place + 0.3] * 2, "|--", color=VERMILION, ms=8, label="95% interval for Taylor's")
+        axes.plot(interval, [place + 0.3] * 2, "|--", color=VERMILION, ms=8, label="interval for Taylor's")
+    if has_values(row, "estimate"):
+        axes.plot(row["estimate"], place + 0.3, "s", color=VERMILION, label="estimate of Taylor's")
     if has_values(row, "taylor"):
         axes.plot(row["taylor"], place, "D", color=BLACK, markerfacecolor="none", ms=7, label="Taylor", zorder=4)
     return np.concatenate([row["fitted"], row["taylor"], spread, interval])

@@ -44,6 +44,7 @@ from taylorfit.output.plots.sheet import (
 from taylorfit.output.text import listed
 from taylorfit.polynomial.balls import Balls, Floats, balls
 from taylorfit.study.facts import constant_text
+from taylorfit.study.predictions import band, stored_curve
 from taylorfit.study.stored import StoredFit
 
 MOST_SLICES = 4
@@ -118,6 +119,7 @@ def fit_picture(scene: Scene) -> Sheet | None:
         sheet.remarks.append("A bold fit is the mean over the repeats, and any points are the first repeat's.")
     if len(fits[0].variables) == 1:
         _draw_line(sheet, fits, series)
+        _draw_estimate(sheet.figure.axes[0], scene, Slice(fits, 0))
     elif series:
         _draw_slices(sheet, fits, series, with_errors=fits[0].target is not None)
     return sheet if sheet.figure.axes else None
@@ -170,6 +172,16 @@ def agreement_picture(scene: Scene) -> Sheet | None:
 def draw_sheaf(axes: Axes, x: Floats, repeats: Floats, colour: str, label: str = "single repeats") -> None:
     for values in repeats:
         axes.plot(x, values, color=colour, linewidth=0.7, alpha=0.3, zorder=1.5, label=label)
+
+
+def _draw_estimate(axes: Axes, scene: Scene, line: Slice) -> None:
+    """The interval for the curve behind the data. Over a sweep it is that of the best fit, or else of the first."""
+    place = scene.best_place if scene.best_place in scene.comparable else min(scene.comparable)
+    index, offsets = scene.shown[place], line.offsets(line.low, line.high, 200)
+    if (found := stored_curve(scene.result, index)) and (interval := band(scene.result, index, offsets)):
+        label = f"{100 * found[1]:g}% interval for the curve"
+        look: Style = {"color": GREY, "alpha": 0.25, "linewidth": 0, "zorder": 0.8}
+        axes.fill_between(offsets[0] + line.shift, interval.low, interval.high, label=label, **look)
 
 
 def _draw_bars(axes: Axes, x: Floats, y: Floats, sigmas: Floats, colour: str) -> None:
