@@ -95,3 +95,9 @@ def test_a_targets_fit_is_inverted_even_where_it_only_touches(data):
     cli("run", "--target", "(x-0.3)^2", "--degree", "2")
     rows = cli("predict", "adhoc", "--inverse", "0.25,0")["predictions"]
     assert [row["fitted"] for row in rows] == approx([-0.2, 0.8, 0.3], abs=1e-6)
+
+
+@pytest.mark.parametrize("size", [0, 0.066, 1])
+def test_an_outlier_at_the_center_is_never_silent(data, size):
+    result = taylorfit.run({"data": data(np.exp(X / 3) + size * (X == 0)), "degree": 2})
+    assert ("(line 2)" in " ".join(result.notes)) == bool(size)

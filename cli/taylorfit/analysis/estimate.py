@@ -92,6 +92,11 @@ def estimate(
     points = _Points(offsets, labels, errors, sigma is not None or covariance is not None, known or Known())
     if covariance is not None:
         points, shared = _with_covariance(points, covariance, shared)
+    elif (
+        not (shared or points.is_stated) and len(offsets) == 1 and (rows := _originals(offsets[0], labels)) is not None
+    ):
+        found = estimate(offsets[..., rows], labels[:, rows], known=known)
+        return replace(found, outliers={curve: rows[own] for curve, own in found.outliers.items()})
     nears: list[Posterior] = []
     wholes: list[Posterior] = []
     noises, outliers = [], {}
@@ -113,6 +118,18 @@ def estimate(
     first = _joined(nears)
     is_same = all(one is other for one, other in zip(nears, wholes, strict=True))
     return Estimate(first, first if is_same else _joined(wholes), np.concatenate(noises), outliers)
+
+
+def _originals(offsets: Floats, labels: Floats) -> Indices | None:
+    """The first row at each point, if all the others are copies of those, which would pass for a lack of noise."""
+    start = np.sort(offsets[:, :_BLOCK].T @ np.sqrt(np.arange(2, 2 + len(offsets))))
+    if np.diff(start).all():
+        return None
+    for size in (_BLOCK, None):
+        _, first, places = np.unique(offsets[:, :size], axis=1, return_index=True, return_inverse=True)
+        if len(first) == places.size or (labels[:, :size] != labels[:, first[places.ravel()]]).any():
+            return None
+    return np.sort(first)
 
 
 def _joined(parts: list[Posterior]) -> Posterior:
@@ -454,8 +471,9 @@ def _narrowed(fit: _Fit) -> _Fit:
     """On ever narrower windows about the center, until the series follows the curve."""
     while fit.points.decorrelation is None:
         points = fit.points
-        # What AR(1) errors leave correlated is a feature of the curve.
-        if not (fit.is_cut_short[0] or points.drift and abs(_drift_score(fit)[0]) > 1.5 * _ALARM):
+        # What AR(1) errors leave correlated, or leave as a jump, is a feature of the curve.
+        is_feature = abs(_drift_score(fit)[0]) > 1.5 * _ALARM or np.abs(fit.residuals).max() > _outlier_score(fit) + 1
+        if not (fit.is_cut_short[0] or points.drift and is_feature):
             break
         offsets = points.offsets[0]
         distances = np.abs(offsets / (np.ptp(offsets, axis=1, keepdims=True) + 1e-300)).max(axis=0)

@@ -13,6 +13,9 @@ from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Indices
 
 _LOWEST_DEGREE, _HIGHEST_DEGREE = 2, 20
+_FEWEST_OTHERS, _MOST_OTHERS = 5, 150
+_UNFORESEEN = 2.5
+"""In half-widths of the 95% interval for a new label."""
 _IDLE_BIAS = 0.2
 """The share of an interval's half-width by which leaving terms out may move a coefficient."""
 _ROUNDING = 1e-14
@@ -32,6 +35,22 @@ def table_estimate(data: DataSet, origin: tuple[float, ...], noise: float, known
     sigma = data.sigma if data.sigma is not None else noise or None
     offsets = data.x - np.array(origin)[:, None] if any(origin) else data.x
     return estimate(offsets, data.y[None], sigma, known, data.covariance, shared if data.systematic else None)
+
+
+def unforeseen_end(data: DataSet, origin: float, noise: float, known: Known) -> int | None:
+    """The end row nearest the center, if the others fail to predict it. In a short table such a row cannot be told
+    from a sharp turn of the curve, so the estimate follows it.
+    """
+    offsets, n = data.x - origin, len(data.y)
+    if not _FEWEST_OTHERS < n <= _MOST_OTHERS or data.covariance is not None or data.systematic:
+        return None
+    row = int(min(offsets.argmin(), offsets.argmax(), key=lambda end: abs(offsets[0, end])))
+    sigma = data.sigma if data.sigma is not None else np.full(n, noise or 1.0)
+    stated = np.delete(sigma, row) if data.sigma is not None or noise else None
+    others = estimate(np.delete(offsets, row, axis=1), np.delete(data.y, row)[None], stated, known)
+    middle, low, high = np.array(others.near.band(offsets[:, [row]]))[:, 0, 0]
+    spread = np.hypot((high - low) / 2, 2 * others.noise[0] * sigma[row])
+    return row if abs(data.y[row] - middle) > _UNFORESEEN * spread + _ROUNDING * np.abs(data.y).max() else None
 
 
 def automatic_model(found: Estimate, offsets: Floats) -> tuple[Indices, int]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from taylorfit.analysis.chain import Chain
 from taylorfit.analysis.estimate import MOST_VARIABLES, Estimate, Known
 from taylorfit.analysis.residuals import residual_notes, variance_ratio_score
-from taylorfit.analysis.tables import automatic_model, table_estimate
+from taylorfit.analysis.tables import automatic_model, table_estimate, unforeseen_end
 from taylorfit.config.cells import Cell
 from taylorfit.config.nodes import listed
 from taylorfit.data.dataset import DataSet, counted, places
@@ -28,9 +28,11 @@ def estimate_of(cell: Cell) -> Estimate | None:
     """From all of a table's rows, whichever of them the fit uses. None without a table, or in too many variables."""
     if not isinstance(cell.source, DataSet) or len(cell.variables) > MOST_VARIABLES:
         return None
-    fixed = tuple((powers, constant_float(value)) for powers, value in fixed_values(cell))
-    origin = tuple(map(constant_float, cell.center))
-    return table_estimate(cell.source, origin, cell.noise, Known(fixed, cell.wanted.parity))
+    return table_estimate(cell.source, tuple(map(constant_float, cell.center)), cell.noise, _known(cell))
+
+
+def _known(cell: Cell) -> Known:
+    return Known(tuple((powers, constant_float(value)) for powers, value in fixed_values(cell)), cell.wanted.parity)
 
 
 def automatic_window(cell: Cell) -> tuple[Indices, Terms]:
@@ -58,6 +60,13 @@ def observed(scores: Scores, chain: Chain, table: TableSample, cell: Cell, diagn
     if diagnose:
         notes += _bias_notes(scores, cell, ends[1], ends[2])
     if diagnose and len(cell.variables) == 1:
+        data = table.data
+        row = None if found.outliers else unforeseen_end(data, table.origin[0], cell.noise, _known(cell))
+        if row is not None:
+            notes.append(
+                f"The other rows do not predict the last one at their end ({places(data.unit, data.lines[[row]])}). "
+                "The estimate takes it for a sharp turn of the curve; if it is an outlier, remove it."
+            )
         notes += _residual_notes(chain, table, cell)
         if "chi_squared" in scores.fits:
             notes += _sigma_notes(scores.fits["chi_squared"][0, 0], table.n - chain.model.rank)

@@ -149,3 +149,14 @@ def test_awkward_data_never_raise_or_warn(seed):
     labels = shapes[random.integers(5)] * 10.0 ** random.integers(-100, 100)
     found = intervals(x, labels, sigma=[None, 1.0, 10 ** random.uniform(-12, 12, n)][random.integers(3)])
     assert np.array_equal(found.low <= found.high, ~np.isnan(found.low))
+
+
+def test_copied_rows_do_not_pass_for_a_lack_of_noise():
+    x, labels = X[::6], np.exp(X[::6]) + 0.01 * normal(10)
+    assert np.array_equal(intervals(np.tile(x, 2), np.tile(labels, 2)), intervals(x, labels))
+
+
+def test_a_jump_away_from_the_center_is_left_out_of_the_window():
+    x = np.linspace(-1, 1, 200)
+    found = intervals(x, x + (x > 0.5) + 0.01 * normal(200))
+    assert coverage(found, [0, 1, 0]) == 1 and (found.high - found.low)[0, 1] < 0.2
