@@ -74,14 +74,14 @@ def fit(
     """`run` on arrays, with config keys as keywords. Rows with NaN or a masked value are left out, with a note.
 
     `x` is one column, named x, or several: x1, x2 and so on, or a frame's. `sigma` is the standard deviation of each
-    label, or one for all.
+    label, or one for all. `covariance`, `systematic` and `where` are the keys of `data`.
 
     >>> fit([0, 1, 2, 3], [1, 2, 5, 10], degree=2, center=1).coefficients.values("fitted")
     [2.0, 2.0, 1.0]
     """
     if "data" in keys:
         raise SettingError("data", "does not go with fit, whose data are x and y; use run")
-    inputs = real_array(x, "x")
+    inputs = np.asanyarray(x) if getattr(getattr(x, "dtype", None), "kind", "") in ("M", "m") else real_array(x, "x")
     if inputs.ndim == 2 and inputs.shape[1] > 1 and (len(inputs) > 1 or np.size(y) == 1):
         names = [f"x{number}" for number in range(1, inputs.shape[1] + 1)]
         names = list(x.columns) if hasattr(x, "columns") and all(isinstance(own, str) for own in x.columns) else names
@@ -95,6 +95,7 @@ def fit(
         deviations = real_array(sigma, "sigma")
         columns[errors] = deviations if deviations.ndim else np.broadcast_to(deviations, columns[label].shape)
         data["sigma"] = errors
+    data |= {key: keys.pop(key) for key in ("covariance", "systematic", "where") if key in keys}
     return run({"degree": degree, **keys, "data": data}, out=out)
 
 
@@ -176,6 +177,8 @@ def _without_function(source: Source, overrides: Overrides) -> tuple[Callable[..
     """The target if it is a callable, and the rest."""
     target = source.get("target") if isinstance(source, Mapping) else None
     if isinstance(source, Mapping) and callable(target):
+        if "target" in (source.get("sweep") or ()):
+            raise SettingError("sweep.target", "does not go with a callable, which is the one target")
         source = {**source, "target": None}
     target = dict(overrides).get("target", target)
     rest = [(key, value) for key, value in overrides if not (key == "target" and callable(value))]

@@ -8,8 +8,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from taylorfit.api import fit
+from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Terms
+
+_VANISHING_RIDGE = 1e-20
+"""Picks the least norm among the fits to dependent terms, such as an indicator and its square."""
 
 
 class TaylorRegressor(RegressorMixin, BaseEstimator):
@@ -46,7 +50,12 @@ class TaylorRegressor(RegressorMixin, BaseEstimator):
         keys |= keys.pop("options") or {}
         if self.loss == "squared":
             keys.setdefault("minimum_norm", "monomial")
-        self.result_ = fit(inputs, labels, **keys)
+        try:
+            self.result_ = fit(inputs, labels, **keys)
+        except InputError as error:
+            if "collinear" not in str(error) or self.loss != "squared" or keys["ridge"]:
+                raise
+            self.result_ = fit(inputs, labels, **keys | {"ridge": _VANISHING_RIDGE, "minimum_norm": None})
         self.result_(inputs[:1])  # raises if there is no one polynomial
         rows = self.result_.coefficients
         self.coef_ = rows["fitted"]

@@ -134,3 +134,18 @@ def test_a_degenerate_pade_approximant_is_reduced_or_refused():
     assert table.values("pole_real")[:3] == [float(Fraction(1, 3))] * 2 + [None]
     with pytest.raises(InputError, match="no ratio of degrees 1/1"):
         taylorfit.series("cos(x)", pade="1/1")
+
+
+def test_a_covariance_may_be_an_array():
+    covariance = 1e-4 * 0.5 ** abs(np.subtract.outer(range(30), range(30)))
+    design = np.vander(X, 3, increasing=True)
+    weighted = np.linalg.solve(covariance, design).T
+    fitted = taylorfit.fit(X, Y, 2, covariance=covariance).coefficients["fitted"]
+    assert_allclose(fitted, np.linalg.solve(weighted @ design, weighted @ Y))
+
+
+def test_the_regressor_takes_an_indicator_whose_square_is_itself():
+    inputs = np.column_stack([X, X > 0.5])
+    model = taylorfit.TaylorRegressor().fit(inputs, Y)
+    design = (inputs[:, None] ** model.powers_).prod(axis=2)
+    assert_allclose(model.coef_, np.linalg.lstsq(design, Y)[0])

@@ -154,3 +154,9 @@ def test_a_config_runs_nothing(config, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert CliRunner().invoke(command_line, ["run", "-"], input=f"degree: 1\n{config}").exit_code == 2
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_function_labels_a_table_of_inputs():
+    x = np.linspace(0, 1, 9)
+    result = taylorfit.run({"target": math.exp, "data": {"x": x}, "degree": 2})
+    assert_allclose(result.coefficients["fitted"], np.polyfit(x, np.exp(x), 2)[::-1])

@@ -209,7 +209,8 @@ class _Line:
             factor = max(factor, 1)
         if noise > 8 * self.noise or self.noise < 4 * EPSILON * np.abs(values).max():
             # Rounding grows with the values, so nothing is gained once they have doubled.
-            factor = min(factor, max(2 * abs(self.seen[0.0]) / max(sizes[1], 1e-300), 1))
+            most = 3 if last > 4 and self.reach <= self._widest else 1  # but higher orders gain from one step
+            factor = min(factor, max(2 * abs(self.seen[0.0]) / max(sizes[1], 1e-300), most))
         return rate, factor, float(sizes[7])
 
     def _jitter(self, offsets: Floats, values: Floats) -> float:

@@ -1,7 +1,8 @@
 """A data frame, or a mapping of arrays, as a config's `data`. The stored config names no file, so it reads none."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from taylorfit.config.cells import Experiment
 from taylorfit.config.keys import FIT
 from taylorfit.config.load import Overrides, Source
 from taylorfit.config.nodes import listed
+from taylorfit.data.arrays import real_array
 from taylorfit.errors import InputError
 
 Loaded = TypeVar("Loaded", bound=Experiment | Any)
@@ -23,6 +25,12 @@ FRAME = "<frame>"
 def load_with_frame(load: Callable[[Source, Overrides], Loaded], source: Source, overrides: Overrides) -> Loaded:
     """What `load` gives, where `data`, `data.frame` or an override of them may hold columns."""
     frame, rest = None, []
+    if isinstance(source, Mapping) and isinstance(source.get("data"), Mapping):
+        matrix = source["data"].get("covariance")
+        if np.ndim(matrix) == 2:
+            with _saved(real_array(matrix, "data.covariance"), "covariance") as file:
+                loaded = load_with_frame(load, {**source, "data": {**source["data"], "covariance": file}}, overrides)
+            return _without_file(loaded, "covariance")
     if isinstance(source, Mapping) and "data" in source:
         frame, keys = _split(source["data"])
         source = {**source, "data": keys}
@@ -36,16 +44,25 @@ def load_with_frame(load: Callable[[Source, Overrides], Loaded], source: Source,
             rest += [(f"data.{name}", setting) for name, setting in (keys or {}).items()]
     if frame is None:
         return load(source, rest)
-    # The reader of .npy files takes typed columns as they are, so a frame means just what a file would.
+    with _saved(_records(frame), "data") as file:
+        return _without_file(load(source, [*rest, ("data.file", file)]), "file")
+
+
+@contextmanager
+def _saved(array: np.ndarray, name: str) -> Iterator[Path]:
+    """The reader of .npy files takes typed columns as they are, so an array means just what a file would."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        file = Path(folder).resolve() / "frame.npy"
-        np.save(file, _records(frame))
+        file = Path(folder).resolve() / f"{name}.npy"
+        np.save(file, array)
         try:
-            loaded = load(source, [*rest, ("data.file", file)])
+            yield file
         except InputError as error:
-            raise InputError(str(error).replace(str(file), "data")) from None
+            raise InputError(str(error).replace(str(file), name)) from None
+
+
+def _without_file(loaded: Loaded, key: str) -> Loaded:
     data = loaded.config["data"]
-    data = data | {"file": FRAME} if isinstance(data, dict) else FRAME
+    data = data | {key: FRAME} if isinstance(data, dict) else FRAME
     return replace(loaded, config=loaded.config | {"data": data})
 
 

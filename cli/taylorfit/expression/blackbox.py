@@ -21,7 +21,7 @@ from taylorfit.polynomial.terms import Terms
 Point = tuple[float, ...]
 
 _MOST_REMEMBERED = 200_000
-"""Points in one request. Past this, looking them up would cost more than a vectorised call."""
+"""Past this many points, looking a block of them up costs more than a vectorised call."""
 _WORTH_VECTORISING = 30
 _BLOCK = 4096
 
@@ -36,11 +36,12 @@ class BlackBox:
         self.label, self.names = label, tuple(names)
         self.known: dict[Point, float] = {}
         self.failures: dict[Point, Exception] = {}
+        self._ordered = np.zeros((len(names) + 1, 0))
 
     def values(self, points: Floats, strict: bool = False) -> Floats:
         """At points of shape (variables, ...). A failure is NaN, or if `strict` an error that quotes it."""
         flat = points.reshape(len(points), -1)
-        if flat.shape[1] > _MOST_REMEMBERED:
+        if flat.shape[1] > _BLOCK and len(self.known) + flat.shape[1] > _MOST_REMEMBERED:
             return self.compute(flat, strict).reshape(points.shape[1:])
         wanted = list(map(tuple, flat.T.tolist()))
         if new := [point for point in dict.fromkeys(wanted) if point not in self.known]:
@@ -49,6 +50,13 @@ class BlackBox:
             if point in self.failures:
                 raise self.failures[point]
         return np.array([self.known[point] for point in wanted]).reshape(points.shape[1:])
+
+    def in_order(self) -> Floats:
+        """A row for each variable of the known points, ascending in the first, and a last row for their values."""
+        if self._ordered.shape[1] != len(self.known):
+            table = np.column_stack([list(self.known), list(self.known.values())])
+            self._ordered = table[np.lexsort(table.T[::-1])].T
+        return self._ordered
 
     def compute(self, points: Floats, strict: bool) -> Floats:
         raise NotImplementedError
@@ -214,7 +222,7 @@ class Symbol(str):
             return self.sketch(points)[0]
         if len(points) > 1:
             return self.box.values(points, strict=True)
-        x, values = np.array(sorted((point[0], value) for point, value in self.box.known.items())).T
+        x, values = self.box.in_order()
         nearest = np.searchsorted(x[1:] / 2 + x[:-1] / 2, points[0])
         is_known = np.abs(x[nearest] - points[0]) <= 4 * EPSILON * np.abs(points[0]).max()
         return np.where(is_known, values[nearest], self.sketch(points)[0])

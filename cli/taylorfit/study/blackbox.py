@@ -51,8 +51,7 @@ def run_black_box(experiment: Experiment, box: BlackBox, options: RunOptions) ->
     bound = replace(experiment, cells=cells, config=experiment.config | {"target": box.label})
     result = run_experiment(bound, replace(options, jobs=1))
     # Two functions of one name are told apart by their values.
-    values = np.array([value for _, value in sorted(box.known.items())])
-    digests = [*result.facts["digests"], hashlib.sha256(values.tobytes()).hexdigest()]
+    digests = [*result.facts["digests"], hashlib.sha256(box.in_order().tobytes()).hexdigest()]
     note = f"`taylor` is estimated from the values of {box.label}; `digits` counts their rounding and noise."
     return replace(result, facts=result.facts | {"digests": digests}, notes=[note, *result.notes]), bound
 
@@ -63,11 +62,10 @@ def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
     sketches: dict[Any, Sketch] = {}
     symbols: dict[Any, Symbol] = {}
     taylors: dict[Any, Floats] = {}
+    labelled: dict[DataSet, DataSet] = {}
     found = []
     for cell in cells:
         source, center = cell.source, np.array([constant_float(value) for value in cell.center])
-        if isinstance(source, DataSet) and source.y_name == "the target":
-            raise SettingError("data", "needs a column of labels beside a function or a program")
         key = cell.center, source.distributions if isinstance(source, Plan) else source
         if cell.center not in taylors:
             taylors[cell.center] = _taylor(box, center, Terms.up_to(order, len(center)))
@@ -78,8 +76,20 @@ def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
         # With no sample, the sketch of one variable serves for everything.
         is_called = not (isinstance(source, Plan) and source.n is None and len(center) == 1)
         symbol = symbols.setdefault((key, is_called), Symbol.of(box.label, sketches[key], box if is_called else None))
-        found.append(replace(cell, target=variable(symbol)))
+        if isinstance(source, DataSet) and source.y_name == "the target":
+            source = labelled[source] = labelled.get(source) or _labelled(source, box)
+        found.append(replace(cell, target=variable(symbol), source=source))
     return found
+
+
+def _labelled(data: DataSet, box: BlackBox) -> DataSet:
+    """Inputs alone, with the black box's values in place of the stand-in's."""
+    labels, digits = box.values(data.x, strict=True), list(data.digits)
+    if not (is_finite := np.isfinite(labels)).all():
+        place = box.place(tuple(data.x[:, is_finite.argmin()]))
+        raise SettingError("target", f"{box.label} is not a finite real number at {place}")
+    digits[len(data.x)] = None
+    return replace(data, y=labels, digits=digits)
 
 
 def _taylor(box: BlackBox, center: Floats, terms: Terms) -> Floats:
@@ -129,7 +139,7 @@ def _sketch(box: BlackBox, cell: Cell, center: Floats, order: int, taylor: Float
 
 
 def _check_sign(box: BlackBox, sides: Floats) -> None:
-    points = np.array(list(box.known))
-    values = np.array(list(box.known.values()))[((sides[:, 0] <= points) & (points <= sides[:, 1])).all(axis=1)]
+    points = box.in_order()[:-1]
+    values = box.in_order()[-1, ((sides[:, :1] <= points) & (points <= sides[:, 1:])).all(axis=0)]
     if not ((values > 0).all() or (values < 0).all()):
         raise SettingError("weight", f"relative divides by {box.label}, which reaches zero in the range")
