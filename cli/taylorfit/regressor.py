@@ -1,5 +1,6 @@
 """A polynomial fit as a scikit-learn regressor."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,15 @@ from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Terms
 
-_VANISHING_RIDGE = 1e-20
-"""Picks the least norm among the fits to dependent terms, such as an indicator and its square."""
+_DEPENDENT = 1e-10
+"""A term adds nothing if lower ones leave less than this share of it, on standardised inputs."""
 
 
 class TaylorRegressor(RegressorMixin, BaseEstimator):
     """`taylorfit.fit` for a Pipeline or a grid search. The parameters are config keys, and `options` holds any others.
 
-    After `fit`, `result_` is the whole result, and `coef_` has a coefficient for each row of `powers_`. Where the data
-    leave the coefficients open, those of least norm are taken.
+    After `fit`, `result_` is the whole result, and `coef_` has a coefficient for each row of `powers_`. With too few
+    rows the fit has the least norm. A term that repeats lower ones, as an indicator's square does, is held at 0.
 
     >>> model = TaylorRegressor(degree=2).fit([[0], [1], [2], [3]], [1, 2, 5, 10])
     >>> model.predict([[4]]).round(9)
@@ -53,9 +54,9 @@ class TaylorRegressor(RegressorMixin, BaseEstimator):
         try:
             self.result_ = fit(inputs, labels, **keys)
         except InputError as error:
-            if "collinear" not in str(error) or self.loss != "squared" or keys["ridge"]:
+            if "collinear" not in str(error) or keys["terms"] or "fixed" in keys or not isinstance(self.degree, int):
                 raise
-            self.result_ = fit(inputs, labels, **keys | {"ridge": _VANISHING_RIDGE, "minimum_norm": None})
+            self.result_ = fit(inputs, labels, **keys, fixed=dict.fromkeys(_dependent(inputs, self.degree), 0))
         self.result_(inputs[:1])  # raises if there is no one polynomial
         rows = self.result_.coefficients
         self.coef_ = rows["fitted"]
@@ -65,3 +66,18 @@ class TaylorRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         return self.result_(*validate_data(self, X, reset=False, dtype=np.float64).T)
+
+
+def _dependent(inputs: Floats, degree: int) -> Iterator[str]:
+    """The names of the coefficients whose terms lie in the span of lower ones, by Gram and Schmidt's method."""
+    spread = np.ptp(inputs, axis=0)
+    scaled = (inputs - inputs[0]) / np.where(spread, spread, 1)
+    basis = np.zeros((0, len(inputs)))
+    for powers in Terms.up_to(degree, inputs.shape[1]).powers:
+        rest = column = (scaled**powers).prod(axis=1)
+        for _ in range(2):
+            rest = rest - basis @ rest @ basis
+        if np.linalg.norm(rest) <= _DEPENDENT * np.linalg.norm(column):
+            yield "c" + "_".join(map(str, powers))
+        else:
+            basis = np.vstack([basis, rest / np.linalg.norm(rest)])

@@ -148,4 +148,4 @@ def test_the_regressor_takes_an_indicator_whose_square_is_itself():
     inputs = np.column_stack([X, X > 0.5])
     model = taylorfit.TaylorRegressor().fit(inputs, Y)
     design = (inputs[:, None] ** model.powers_).prod(axis=2)
-    assert_allclose(model.coef_, np.linalg.lstsq(design, Y)[0])
+    assert_allclose(model.predict(inputs), design @ np.linalg.lstsq(design, Y)[0])

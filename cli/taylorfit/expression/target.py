@@ -47,7 +47,7 @@ class Target(Struct, frozen=True, dict=True):
     @cached_property
     def expression(self) -> Expression:
         """In the offsets. A black box has no formula, and gives a stand-in in which a search finds just its poles.
-        That is so large that no bound which is proven from it is finite in float64.
+        That is so large that a value taken from it by mistake is not finite in float64.
         """
         if self.symbol is None:
             return self._formula
