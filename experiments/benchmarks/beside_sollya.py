@@ -39,8 +39,8 @@ class Kernel(NamedTuple):
         }
         return json.dumps({key: value for key, value in keys.items() if value})
 
-    def script(self) -> str:
-        """It proves a bound to 1% as we do, and prints that with the polynomial's error, which is what is compared."""
+    def script(self, proves: bool) -> str:
+        """It prints a bound that is proven to 1%, as ours is, or else the polynomial's sharp error."""
         held = "0" if self.leading is None else f"x^{self.leading}"
         mode, weight = ("relative", "1/f") if self.is_relative else ("absolute", "1")
         powers = f"[|{','.join(map(str, self.powers))}|]"
@@ -52,7 +52,8 @@ class Kernel(NamedTuple):
         # Its exchange needs a Haar system, which odd or even powers are only on one side of zero.
         low = "2^-20" if self.powers.step == 2 else self.low
         setup = f"verbosity = 0!; f = {SPELLINGS.get(self.target, self.target)}; I = [{low}; {self.high}];"
-        return f"{setup} p = {fit}; print(sup(supnorm(p, f, I, {mode}, 1/100))); ERROR quit;"
+        error = f"sup(supnorm(p, f, I, {mode}, 1/100))" if proves else f"dirtyinfnorm((p - f)*{weight}, I)"
+        return f"{setup} p = {fit}; print({error}); quit;"
 
 
 QUARTER, LOG = ("-pi/4", "pi/4"), ("sqrt(1/2)-1", "sqrt(2)-1")
@@ -85,7 +86,7 @@ KERNELS = [
 def timed(command: list[str], text: str) -> tuple[str, float]:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     try:
-        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=12).stdout
+        printed = subprocess.run(command, input=text, capture_output=True, text=True, timeout=20).stdout
     except subprocess.TimeoutExpired:
         printed = ""
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -101,9 +102,8 @@ def compared(kernel: Kernel, repeats: int) -> str:
             path.write_text(kernel.config())
             program = str(Path(sys.executable).with_name("taylorfit"))
             ours.append(timed([program, "run", str(path), "--out", folder, "--format", "json"], ""))
-        theirs.append(timed(["sollya"], kernel.script().replace("ERROR", "")))
-    error = "p/f - 1" if kernel.is_relative else "p - f"
-    printed, _ = timed(["sollya"], kernel.script().replace("ERROR", f"print(dirtyinfnorm({error}, I));"))
+        theirs.append(timed(["sollya"], kernel.script(proves=True)))
+    printed, _ = timed(["sollya"], kernel.script(proves=False))
     peer = float((printed.split() or ["nan"])[-1].replace("error", "nan"))
     own = json.loads(ours[0][0])["fits"][0]["max_error"]
     seconds = [f"{min(run[1] for run in runs):.2f}" for runs in (ours, theirs)]
