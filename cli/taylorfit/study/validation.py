@@ -10,7 +10,6 @@ from taylorfit.analysis.chain import Chain
 from taylorfit.config.cells import Cell
 from taylorfit.data.samples import TableSample
 from taylorfit.lstsq.model import Geometry, Model
-from taylorfit.lstsq.qr import triangle_of
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, cholesky, inverse_of, midpoints, norm, powers_of, product
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import gathered
@@ -40,12 +39,9 @@ def error_vectors(chain: Chain) -> Floats | None:
 
 def _rotated(geometry: Geometry, first: Polynomials, second: Polynomials) -> Floats:
     """R·(first − second), for the Cholesky factor R of the Gram matrix."""
-    if geometry.gram is None:
+    if geometry.exact is None:  # The frame is orthonormal.
         return first.completed(geometry.terms).minus_in(geometry.frame, second.completed(geometry.terms))
     difference = first.minus_in(geometry.frame, second)
-    if geometry.exact is None:
-        sizes, axes = np.linalg.eigh(geometry.gram[0])
-        return difference @ triangle_of((axes * np.sqrt(np.maximum(sizes, 0))).T[None])[0].T
     root = geometry.root(geometry.frame)
     rotated = difference @ root.T
     if not (norm(rotated) < _MOST_CANCELLED * norm(np.abs(difference) @ np.abs(root).T)).any():
