@@ -24,7 +24,7 @@ def remade_coverage() -> dict[str, bytes]:
     subprocess.run([sys.executable, HERE / COVERAGE / "study.py"], check=True)
     halves = json.loads((HERE / COVERAGE / "results.json").read_text(encoding="utf-8"))
     rows = [[figure, value, halves["held out"][figure]] for figure, value in halves["tuning"].items()]
-    table = markdown(["", "12 tuning curves", "12 held-out curves"], rows)
+    table = markdown(["", "tuning curves", "held-out curves"], rows)
     return {"README.md": fill(read_page(COVERAGE), {"table": table}).encode()}
 
 
