@@ -160,3 +160,13 @@ def test_a_function_labels_a_table_of_inputs():
     x = np.linspace(0, 1, 9)
     result = taylorfit.run({"target": math.exp, "data": {"x": x}, "degree": 2})
     assert_allclose(result.coefficients["fitted"], np.polyfit(x, np.exp(x), 2)[::-1])
+
+
+def test_a_limit_whose_integrals_diverge_is_left_empty():
+    config = {"target": lambda x: np.exp(x * x), "degree": 2, "sampling": {"distribution": "normal", "n": 20}}
+    assert taylorfit.run(config).coefficients.values("limit") == [None] * 3
+
+
+def test_an_extremum_as_the_center_is_refused_by_name():
+    with pytest.raises(InputError, match="center: min and max need a formula"):
+        taylorfit.run({"target": math.cosh, "degree": 2, "center": "min", "sampling": WINDOW})

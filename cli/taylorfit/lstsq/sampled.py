@@ -15,7 +15,7 @@ from taylorfit.lstsq.integrals import Level, WeightedLevel
 from taylorfit.lstsq.limit import _limit, _no_limit
 from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
-from taylorfit.polynomial.balls import EPSILON, Balls, all_finite, balls, midpoints, product, root, widened
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, product, root, widened
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.terms import Terms
 
@@ -23,6 +23,8 @@ _SAFETY = 4
 """The error is taken as this many times the change between two rules."""
 _USABLE = 0.3
 """An error past this share of the function's size leaves no limit to speak of."""
+_FAR, _NEGLIGIBLE = 0.8, 1e-9
+"""The integrals exist if, past this share of a rule's reach, so little of the mean square is left."""
 _UNSETTLED = "its integrals did not settle within the calls that are affordable"
 
 
@@ -38,7 +40,7 @@ def sampled_limits(
     try:
         with ctx.workprec(bits):
             for rules in _rules(target, distributions, weight, top.degree):
-                fine, blur = _level(target, rules, weight, top)
+                fine, blur = _level(target, distributions, rules, weight, top)
                 if coarse is None:
                     coarse = fine
                     continue
@@ -80,7 +82,13 @@ def _rules(
         size = max(size + 1, int(size * 1.5 ** (2 / len(distributions))))
 
 
-def _level(target: Target, rules: Sequence[Quadrature], weight: Weight | None, top: Terms) -> tuple[Level, float]:
+def _level(
+    target: Target,
+    distributions: Sequence[Distribution],
+    rules: Sequence[Quadrature],
+    weight: Weight | None,
+    top: Terms,
+) -> tuple[Level, float]:
     """The projection on these rules, and the RMS error of the values."""
     points = np.array(np.meshgrid(*(midpoints(rule.nodes) for rule in rules), indexing="ij"))
     values, errors = target.called(points) if len(rules) > 1 else target.floats(points)
@@ -88,6 +96,8 @@ def _level(target: Target, rules: Sequence[Quadrature], weight: Weight | None, t
         raise NoLimitError("it is undefined or unbounded in part of the distribution")
     scale = weight(points) if weight else np.ones(values.shape)
     shares = math.prod(np.ix_(*(midpoints(rule.weights) for rule in rules)))
+    if len(rules) == 1:
+        _check_tails(distributions[0], points[0], shares * (scale * values) ** 2)
     blur = float(np.hypot.reduce(np.sqrt(shares) * scale * (errors + 2 * EPSILON * np.abs(values)), axis=None))
     squares, exact = (balls(own.ravel()).reshape(own.shape) for own in (scale * scale, values))
 
@@ -104,3 +114,11 @@ def _level(target: Target, rules: Sequence[Quadrature], weight: Weight | None, t
         return WeightedLevel((), means(squares * exact, top), square, ctx.prec, moments=moments), blur
     axes = tuple(Orthonormal(rule, top.degree) for rule in rules)
     return Level(axes, means(exact, top, axes), square, ctx.prec), blur
+
+
+def _check_tails(distribution: Distribution, points: Floats, squares: Floats) -> None:
+    """A rule ends somewhere, and so gives a number even for an integral that diverges."""
+    for side, end in zip((-1, 1), distribution.support, strict=True):
+        distances = side * (points - distribution.bulk[0])
+        if math.isinf(end) and not squares[distances > _FAR * distances.max()].sum() <= _NEGLIGIBLE * squares.sum():
+            raise NoLimitError("it grows too fast in the distribution's tail")

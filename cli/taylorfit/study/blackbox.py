@@ -23,6 +23,8 @@ from taylorfit.polynomial.terms import Terms
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, blamed_on, run_experiment
 
+_ORDERS = {1: 16, 2: 6, 3: 4}
+"""Of the Taylor coefficients that are always estimated, by the number of variables."""
 _BOUND = 3
 """A Taylor coefficient's error bound, which `digits` counts, is this many half-widths of its 95% interval."""
 _TELLING = 1e-4
@@ -36,7 +38,12 @@ def load_without_target(source: Source, overrides: Overrides, names: Sequence[st
     config = load_experiment(source, [*overrides, ("center", 0), ("fixed", None), ("weight", None)]).config
     if names and list(names) != ["x"] and "data" not in config and "variables" not in config.get("sampling", {}):
         overrides += [("target", "+".join(names)), ("sampling.variables", list(names))]
-    experiment = load_experiment(source, overrides)
+    try:
+        experiment = load_experiment(source, overrides)
+    except InputError as error:
+        if "has no smooth" in str(error):  # said of the stand-in
+            raise SettingError("center", "min and max need a formula as the target; give a number") from None
+        raise
     if len({cell.variables for cell in experiment.cells}) > 1:
         raise InputError("sweep: a function or a program has the same variables in every cell")
     return experiment
@@ -58,7 +65,10 @@ def run_black_box(experiment: Experiment, box: BlackBox, options: RunOptions) ->
 
 def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
     """Cells with the same center and range share a sketch."""
-    order = max(cell.terms.degree if cell.terms else 12 for cell in cells)
+    # `derive` and `degree: auto` may ask for orders past the degree, which cost no further calls.
+    least = _ORDERS.get(len(cells[0].variables), 2)
+    degree = max(cell.terms.degree if cell.terms else least for cell in cells)
+    order = max(degree, least)
     sketches: dict[Any, Sketch] = {}
     symbols: dict[Any, Symbol] = {}
     taylors: dict[Any, Floats] = {}
@@ -70,7 +80,7 @@ def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
         if cell.center not in taylors:
             taylors[cell.center] = _taylor(box, center, Terms.up_to(order, len(center)))
         if key not in sketches:
-            sketches[key] = _sketch(box, cell, center, order, taylors[cell.center])
+            sketches[key] = _sketch(box, cell, center, degree, order, taylors[cell.center])
         if cell.weight == "relative":
             _check_sign(box, _sides(cell, center))
         # With no sample, the sketch of one variable serves for everything.
@@ -118,7 +128,7 @@ def _sides(cell: Cell, center: Floats) -> Floats:
     return np.column_stack([low, np.where(low < high, high, low + np.maximum(np.abs(low), 1) * 1e-6)])
 
 
-def _sketch(box: BlackBox, cell: Cell, center: Floats, order: int, taylor: Floats) -> Sketch:
+def _sketch(box: BlackBox, cell: Cell, center: Floats, top_degree: int, order: int, taylor: Floats) -> Sketch:
     """In one variable it reaches as far into the distribution's tails as the limit's integrals do."""
     sides = _sides(cell, center)
     if len(center) > 1:
@@ -126,7 +136,7 @@ def _sketch(box: BlackBox, cell: Cell, center: Floats, order: int, taylor: Float
     else:
         cuts = set(sides[0].tolist())
         if isinstance(cell.source, Plan) and not cell.source.distributions[0].is_bounded:
-            cuts |= {center[0] + place for place in survey(cell.source.distributions[0], [], order).places}
+            cuts |= {center[0] + place for place in survey(cell.source.distributions[0], [], top_degree).places}
             # A piece's error is its largest value's rounding, which must stay far out where it has little weight.
             near = 1.5 * sides[0] - 0.5 * sides[0, ::-1]
             cuts |= {place for place in near.tolist() if min(cuts) < place < max(cuts)}
