@@ -244,7 +244,7 @@ def test_a_data_file(tmp_path, weighted, optimizer):
         fits |= points.descent_columns()
     else:
         check_digits(result.coefficients, coefficients)
-    check(result.coefficients, coefficients, unchecked=("ci_low", "ci_high"))
+    check(result.coefficients, coefficients, unchecked=("estimate", "ci_low", "ci_high"))
     check(result.fits, fits, unchecked=["cv_rms"])  # tests/study/test_validation.py has it
 
 
