@@ -73,3 +73,10 @@ def test_a_ridge_path_goes_to_zero_and_not_to_the_limit():
     found = phrases(config | {"sweep": {"ridge": [1e-9, 1e-6, 1e-3, 1, 1e3]}})
     assert all(phrase.startswith("shrinks toward zero") for phrase in found[1:])
     assert not any("limit" in phrase for phrase in found)
+
+
+def test_more_steps_lead_to_the_samples_fit_and_not_to_the_limit():
+    config = {"target": "exp(x)", "degree": 2}
+    sweep = {"optimizer": {"name": "gd", "learning_rate": 0.1}, "sweep": {"optimizer.steps": [1, 10, 100, 1000]}}
+    ((_, phrases),) = sweep_trends(taylorfit.run(config | sweep))
+    assert phrases["x^2"].startswith(f"ends at {taylorfit.run(config).coefficients['fitted'][2]:.4f},")

@@ -150,12 +150,15 @@ def _toward_limit(key: str, places: Floats, rows: Table, draws: Draws) -> str | 
     if away.seen.max() <= 0.01 * abs(truncation):
         return f"stays at {limit}"
     offset, move = abs(offsets[-1]), abs(offsets[-1] - offsets[-2])
+    short = f"{numbers(rows[-1:], 'fitted', 4)[0]}, which is {number(offset, 2)} from the limit"
     if offset > max(20 * move, 0.01 * abs(truncation), away.high[-1] / 2):
-        return f"levels off at {numbers(rows[-1:], 'fitted', 4)[0]}, which is {number(offset, 2)} from the limit"
+        return f"levels off at {short}"
     if not any(away.exceeds(early, -1) for early in range(len(rows) // 2)):
         return None
     if away.seen[-1] <= abs(truncation) / 2:
-        return f"levels off at {limit}"
+        # More points close what is left. More steps, say, lead to the sample's own fit and no further.
+        is_there = key == "n" or offset <= 0.01 * abs(truncation)
+        return f"levels off at {limit}" if is_there else f"ends at {short}"
     return None if _has_valley(away) else f"approaches {limit}{_rate(key, places, away)}"
 
 

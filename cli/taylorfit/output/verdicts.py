@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import SCATTER, UNSPLIT, main_causes, owners, term_places, varied_keys
+from taylorfit.output.estimates import data_verdict, level_text
 from taylorfit.output.numbers import described, has_values, number, numbers
 from taylorfit.output.text import listed
 from taylorfit.output.trends import distances
@@ -18,7 +19,6 @@ _MOST_CAUSES = 3
 _LOW_ORDER = 2
 _CLEAR_GAIN = 0.9
 """A change is offered as a remedy if it leaves less than this share of a gap."""
-_ON_DATA = "A close fit does not make these the curve's Taylor coefficients: standard errors cover noise alone."
 _MOST_DESCENTS = 8
 _MOST_TIED = 3
 _TIE = 1e-6
@@ -54,6 +54,8 @@ def _on_run(result: Result) -> list[str]:
     usable = np.bincount(owner, np.isfinite(result.coefficients["fitted"]), len(fits)) > 0
     if not usable.any():
         return ["No fit gave coefficients, so there is nothing to set beside Taylor's."]
+    if "data" in result.facts and not has_values(result.coefficients, "gap"):
+        return data_verdict(result)
     errors = np.where(usable & np.isfinite(fits["true_rms"]), fits["true_rms"], np.inf)
     is_ranked = bool(result.facts["axes"]) and len(fits) > 1 and errors.min() < np.inf
     lowest = np.flatnonzero(errors <= errors.min() * (1 + _TIE))
@@ -89,13 +91,11 @@ def _on_optimizers(result: Result) -> list[str]:
 
 def _fit_verdict(result: Result, rows: Table, fit: Table) -> list[str]:
     """Paragraphs on the coefficients `rows` of the one-row table `fit`."""
-    if "data" in result.facts and not has_values(rows, "gap"):
-        return [" ".join([_ON_DATA, *_on_intervals(rows)]), *_on_errors(fit)]
     paragraphs = _on_gaps(result, rows, fit) if has_values(rows, "gap") else []
     paragraphs += _on_remedies(result.facts.get("remedies"))
     if np.isnan(rows["gap"]).any():
         paragraphs.append(f"There is no Taylor coefficient to compare with in {_named(rows[np.isnan(rows['gap'])])}.")
-    return [*paragraphs, *_on_intervals(rows), *_on_errors(fit)]
+    return [*paragraphs, *_on_intervals(result, rows), *_on_errors(fit)]
 
 
 def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
@@ -107,12 +107,13 @@ def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
     for row in np.lexsort((-abs(size), tiers)):
         if causes[row]:
             largest.setdefault(str(causes[row]), row)
-    if not largest:
-        return ["The fitted coefficients equal Taylor's wherever both exist: there is no gap to explain."]
-    return [
+    paragraphs = [
         f"{_diagnosis(cause, rows[causes == cause])}{_account(cause, result, rows, row, fit[0])}"
         for cause, row in list(largest.items())[:_MOST_CAUSES]
     ]
+    if len(unknown := rows[(rows["gap_digits"] == 0) & (causes == "")]):
+        paragraphs.append(f"Rounding leaves no right digit of the gap in {_named(unknown)}.")
+    return paragraphs or ["The fitted coefficients equal Taylor's wherever both exist: there is no gap to explain."]
 
 
 def _named(rows: Table) -> str:
@@ -193,12 +194,13 @@ def _on_remedies(remedies: dict[str, Any] | None) -> list[str]:
     return [f"{subject} would be {listed(better, len(better))}.{rest}"]
 
 
-def _on_intervals(rows: Table) -> list[str]:
+def _on_intervals(result: Result, rows: Table) -> list[str]:
     if not has_values(rows, "ci_low"):
         return []
     outside = rows[(rows["fitted"] < rows["ci_low"]) | (rows["fitted"] > rows["ci_high"])]
     ending = f"The fit lies outside them in {_named(outside)}." if len(outside) else "Quote the intervals."
-    return [f"The 95% intervals can be much wider than standard errors, as they allow for powers left out. {ending}"]
+    intervals = f"The {level_text(result)}intervals"
+    return [f"{intervals} can be much wider than standard errors, as they allow for powers left out. {ending}"]
 
 
 def _on_errors(fit: Table) -> list[str]:
