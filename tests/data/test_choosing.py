@@ -163,3 +163,61 @@ def test_a_group_without_numbers_keeps_its_place(read):
         ("A", [4]),
     ]
     assert "'a', 'A' in g look alike" in data.notes[-1]
+
+
+@pytest.mark.parametrize("inputs", [["0", "1", "2"], ["2024-03-01", "2024-03-02", "2024-03-03"]])
+@pytest.mark.parametrize("titles", [("Run 1", "Run 2"), ("Sample", "Dark")])
+@pytest.mark.parametrize("label", ["", "a,"])
+def test_titles_padded_to_the_width_of_a_sheet_part_tables(read, inputs, titles, label):
+    content = "".join(
+        f"{title},{',' * bool(label)}\n{'g,' * bool(label)}x,y\n" + "".join(f"{label}{x},{y}\n" for x in inputs) + ",\n"
+        for title, y in zip(titles, (1.5, 2.5), strict=True)
+    )
+    with pytest.raises(InputError, match=f"2 tables.*{titles[0]}.*{titles[1]}"):
+        read(content)
+    assert read(content, table=2).y.tolist() == [2.5] * 3
+
+
+@pytest.mark.parametrize("footer", ["Elapsed 12.5 s\n", "\nSlope 2.5 0.1\nR2 0.99 0.01\n"])
+def test_a_footer_as_wide_as_the_table(read, footer):
+    content = "x y z\n" + "0.5 1 2\n" * 6 + footer
+    data = read(content)
+    assert data.y.tolist() == [1] * 6 and "below the data" in data.notes[0]
+    with pytest.raises(InputError, match="is not a number|2 tables"):
+        read(content + "0.7 1 2\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (FIRST + "\n\n" + SECOND, "starts over after a break, and the parts are pooled (line 6)"),
+        ("# forward\n" + FIRST + "# reverse\n2 5\n1 3\n", "both sides of a comment as one table (line 5)"),
+    ],
+)
+def test_doubtful_pooling_is_noted(read, content, says):
+    assert says in read(content).notes[0]
+
+
+def test_numbered_channels_over_units_are_a_header(read):
+    content = "x-axis,1,2\nsecond,Volt,Volt\n0,1.5,5\n1,2.5,6\n2,3.5,7\n"
+    with pytest.raises(InputError, match="also the name"):
+        read(content, x=(1,), y=2)
+    assert [each.curve["curve"] for each in read(content, y="all").curves] == ["1", "2"]
+
+
+@pytest.mark.parametrize(("header", "keys"), [("", {}), ("when v\n", {}), ("day time v\n", {"x": ("day time",)})])
+def test_a_date_and_its_time_in_two_cells(read, header, keys):
+    rows = [f"2024-03-0{1 + step // 4} {step % 4 * 6:02}:00:00 {step}.5\n" for step in range(2, 9)]
+    assert read(header + "".join(rows), **keys).x.tolist() == [[step / 4 for step in range(7)]]
+
+
+def test_where_follows_a_clock_past_midnight(read):
+    content = "t,v\n23:59:58,1\n23:59:59,2\n00:00:00,3\n00:00:01,4\n00:00:02,5\n"
+    assert read(content, where="23:00 < t < 00:00:02").y.tolist() == [1, 2, 3, 4]
+
+
+def test_every_column_of_a_plate(read):
+    data = read('"t, s",A,A,B,C\n0,1,2,3,\n1,2,3,4,\n2,3,4,OVRFLW,\n', x=("t",), y="all")
+    found = {each.curve["curve"]: each.y.tolist() for each in data.curves}
+    assert found == {"A (column 2)": [1, 2, 3], "A (column 3)": [2, 3, 4], "B": [3, 4]}
+    assert "leaves out 'C'" in data.notes[0]

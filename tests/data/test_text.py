@@ -186,7 +186,7 @@ def test_a_mistyped_row_is_an_error_wherever_it_stands(read, header, place, row)
         ("x,1..5\n" + ROWS, {}, "line 1.*'1..5'"),
         ("O 4\n" + ALIGNED, {}, "line 1.*'O'"),
         ("T R\nRun 4\n" + ALIGNED, {}, "line 2.*'Run'"),
-        ("date T R\n2020-01-01 12:00 1 2\n", {"x": ("T",), "y": "R"}, "names 3 columns.*4 cells"),
+        ("date time R\n2020-01-01 12:00 1 2\n", {"x": ("date",), "y": "R"}, "names 3 columns.*4 cells"),
         ("x,y\n1,2,5\n2,3,7\n3,4,1\n", {}, "names 2 columns"),
         ("Calibration run\n1 2 5\n2 3 7\n3 4 1\n", {}, "data.x and data.y"),
         ('"x","y"\n"1","2","3"\n', {}, "names 2 columns"),

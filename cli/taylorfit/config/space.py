@@ -94,7 +94,8 @@ def _position(view: View, node: Node, name: str) -> Expression:
     if data is None or moment is None:
         return constant(view, node)
     if name not in data.clocks or data.clocks[name].is_date != moment.is_date:
-        raise node.error(f"is a {'date' if moment.is_date else 'time'}, but {shown(name)} is no column of those")
+        kind = "date" if moment.is_date else "clock time"
+        raise node.error(f"is a {kind}, but the input {shown(name)} does not hold {kind}s")
     return number(data.clocks[name].position(moment))
 
 

@@ -15,6 +15,7 @@ from taylorfit.data.cells import SPACE, Row, find_notation, is_missing, is_name,
 from taylorfit.data.choice import Choice
 from taylorfit.data.dataset import Cells, Column, DataSpec, Layout, Rows, Texts, counted, places, quoted
 from taylorfit.data.layout import SUMMARY, find_table, is_second_header, names_in_comment, starts_table
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,99}(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?\0)*", re.A)
@@ -54,8 +55,8 @@ class Body:
         """The text since the last row of numbers."""
         self._has_title = False
         self._heading = {tuple(row.cells) for row in self.above if not shape.is_data(row) or row.line == header.line}
-        self._title_words = {_first_word(row) for row in self.above if row.line != header.line} - {""}
-        self._wanted = spec.given
+        self._title_words = {first_word(row.text) for row in self.above if row.line != header.line} - {""}
+        self._wanted, self._is_grouped = spec.given, bool(spec.by or spec.where or len(spec.x or ()) > 1)
         self._pending: list[list[str]] = []
         self._digits: list[list[str]] = []
         self._remarks: dict[str, list[int]] = {}
@@ -82,8 +83,21 @@ class Body:
             return True
         if self._has_title:
             return not starts_table(row, self.shape, self.gap, self._wanted)
-        is_title = 0 in self.shape.numeric and is_name(row.cells[0]) and _first_word(row) in self._title_words
-        return is_title or not self.shape.is_data(row) or self._is_summary(row)
+        return not self.shape.is_data(row) or self._is_remark(row) or self._is_summary(row)
+
+    def _starts_with_word(self, row: Row) -> bool:
+        """Where the table's rows start with a number or a time."""
+        is_due = 0 in self.shape.numeric or read_time(self.shape.example.cells[0])
+        return bool(is_due) and row.cells[0][:1].isalpha() and is_name(row.cells[0])
+
+    def _is_remark(self, row: Row) -> bool:
+        """In spite of its numbers. Right under the data, `abc,4` is as likely a damaged point."""
+        if not self._starts_with_word(row):
+            return False
+        is_apart = bool(self.gap) or row.line > self.lines[-1] + 1
+        return (
+            is_apart or first_word(row.text) in self._title_words or sum(map(is_name, row.at(self.shape.numeric))) > 1
+        )
 
     def _is_summary(self, row: Row) -> bool:
         """Not where the first row has such a label too. After the numbers, `max` may also remark on a point."""
@@ -95,14 +109,18 @@ class Body:
         return not (label["extreme"] or any(self.shape.example.at([row.cells.index(label.string)])))
 
     def _may_be_data(self, row: Row) -> bool:
-        """A summary or a label without numbers is a row like any other if more rows follow."""
+        """A summary, a remark with numbers or a label without any is a row like any other if the table goes on."""
         is_bare_label = len(row.cells) == self.width and all(map(is_missing, row.at(self.shape.numeric)))
-        return is_bare_label or self.shape.is_data(row) and self._is_summary(row)
+        return is_bare_label or self.shape.is_data(row) and (self._is_summary(row) or self._is_remark(row))
 
     def _gap_heads_table(self, row: Row) -> bool:
         """By a title, by other names for the columns, or by an input that starts over."""
         comments = [other for other in self.gap if other.is_comment and tuple(other.cells) not in self._heading]
-        if self._has_title or any(_first_word(comment) in self._title_words for comment in comments):
+        words = [
+            other for other in self.gap if self._starts_with_word(other) and tuple(other.cells) not in self._heading
+        ]
+        titles = comments + [other for other in words if not self._is_summary(other)]
+        if self._has_title or any(first_word(title.text) in self._title_words for title in titles):
             return True
         names = [found for comment in comments if (found := names_in_comment(comment, self.shape))]
         if self.header.is_comment and any(
@@ -112,7 +130,10 @@ class Body:
         remarks = [other for other in self.gap if other.is_comment and self.shape.numbers_in(other) < 2]
         header = [other.cells for other in self.above if other.line == self.header.line]
         repeats_header = not comments and any(other.cells in header for other in self.gap)
-        return bool(remarks) and not repeats_header and self._starts_over(row)
+        if repeats_header:
+            labels = (other for other in self.gap if tuple(other.cells) not in self._heading)
+            return any(other in titles or self._title_words and not self.shape.is_data(other) for other in labels)
+        return bool(remarks or titles[len(comments) :]) and self._starts_over(row)
 
     def _starts_over(self, row: Row) -> bool:
         """Whether the input is back at its first value, or has run one way and is now nearer that than its last."""
@@ -133,6 +154,8 @@ class Body:
                 self._read(row)
             else:
                 self._note_comment(row)
+                if self._title_words and not self.shape.numbers_in(row) and row is gap[0]:
+                    self._remark("Read the rows on both sides of a comment as one table", row)
 
     def _note_comment(self, row: Row) -> None:
         if 0 not in self.shape.numeric and self.shape.numbers_in(row) > 1:
@@ -231,8 +254,12 @@ class Body:
             column: Cells(np.frombuffer(values), own, list(self.texts.get(index, ())))
             for index, (column, values, own) in enumerate(zip(self.columns, self.values, digits, strict=True))
         }
-        self.values = []
-        return Rows(cells, np.frombuffer(self.lines, np.int32), self._notes(), self.shape.unit)
+        inputs, lines, self.values = np.frombuffer(self.values[0]), np.frombuffer(self.lines, np.int32), []
+        if len(lines) and lines[-1] - lines[0] >= len(lines) and not self._remarks and not self._is_grouped:
+            after = np.flatnonzero(np.diff(lines) > 1) + 1
+            if len(after := after[(inputs[after] == inputs[0]) & (inputs[after - 1] != inputs[0])]):
+                self._remarks["The input starts over after a break, and the parts are pooled"] = lines[after].tolist()
+        return Rows(cells, lines, self._notes(), self.shape.unit)
 
     def _notes(self) -> list[str]:
         unit, header = self.shape.unit, self.header
@@ -252,8 +279,8 @@ class Body:
         return notes
 
 
-def _first_word(row: Row) -> str:
-    return _FIRST_WORD.findall(row.text[:80])[0].lower()
+def first_word(text: str) -> str:
+    return _FIRST_WORD.findall(text[:80])[0].lower()
 
 
 def _has_numbers(rows: Sequence[Row], place: int) -> bool:

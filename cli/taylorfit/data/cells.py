@@ -18,6 +18,7 @@ _MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "n/d", "n.d.", "nan", "-nan", "+nan", "<na>", "null", "none", "missing", "\\n"]
     + ["-", "--", "---", "–", "—", "−", ".", "?"]
     + ["#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
+    + ["ovrflw", "over", "#sat"]  # a plate reader's saturated wells
 )
 _LONGEST_NUMBER = 1100  # room for the exact expansion of any float64
 _LONGEST_TYPO = 60

@@ -1,9 +1,10 @@
 """What the `data` keys ask of a table's columns: each of x, y, sigma, where and by as an expression in them."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from taylorfit.data.dataset import Column, DataSpec, Layout, counted, listed, matches, quoted
-from taylorfit.data.times import read_time
+from taylorfit.data.times import read_time, stamps
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import CONSTANTS
 from taylorfit.expression.parser import COMPARISONS, parse
@@ -23,6 +24,10 @@ class Choice:
         self.columns: dict[str, Column] = {}
         """All that are to be read."""
         self.times = [place for place, cell in enumerate(layout.examples) if read_time(cell)]
+        self.stamps = {place for place in stamps(layout.examples) if not self.names[place + 1]}
+        """The dates that are read with the time beside them."""
+        self.times = [place for place in self.times if place - 1 not in self.stamps]
+        self.notes: list[str] = []
         inputs = spec.x or ()
         self.x = [self._role("x", given, f"x{n}" if len(inputs) > 1 else "x") for n, given in enumerate(inputs, 1)]
         is_all = spec.y == "all" and "all" not in self.names
@@ -50,6 +55,8 @@ class Choice:
         """Times are read as text, and counted once all are known."""
         key = f"{'text' if as_text else 'column'} {place}"
         self.columns.setdefault(key, Column(place, name, as_text or place in self.times))
+        if place in self.stamps:
+            self.columns.setdefault(f"time {place}", Column(place + 1, name, True))
         return variable(key)
 
     def _plain(self, key: str, place: int, name: str) -> Role:
@@ -68,6 +75,10 @@ class Choice:
             return self._plain(key, _only(found, key, str(given)), str(given))
         if isinstance(given, int):
             raise InputError(f"data.{key} is {given}, but the columns are numbered from 1 to {len(self.names)}")
+        for place in stamps(self.layout.examples):
+            if given == " ".join(self.names[place : place + 2]):
+                self.stamps.add(place)
+                return self._plain(key, place, self.names[place])
         try:
             written = parse(given, in_columns=True)
         except InputError as error:
@@ -138,6 +149,9 @@ class Choice:
                 self.x.append(self._plain("x", place, names[place] or "x"))
             others = (place for place in free if place != self.place(self.x[0]))
             self.y += [self._plain("y", place, names[place] or f"column {place + 1}") for place in others]
+            used = {*self.times, *(column.place for column in self.columns.values())}
+            if left := [name for place, name in enumerate(names) if name and place not in used]:
+                self.notes.append(f"y: all leaves out {listed(left)}, for want of numbers.")
         elif all(named.values()):
             for key, found in named.items():
                 roles[key].append(self._plain(key, _only(found, key, key), key))
@@ -165,9 +179,10 @@ class Choice:
             if role.expression in seen:
                 raise InputError(f"{quoted(role.name)} is used twice among data.x, data.y and data.sigma")
             seen.add(role.expression)
-        labels = [role.name for role in self.y]
-        if len(set(labels)) < len(labels):
-            self.y = [role._replace(name=f"{role.name} ({number})") for number, role in enumerate(self.y, 1)]
+        labels = Counter(role.name for role in self.y)
+        for index, role in enumerate(self.y):
+            if labels[role.name] > 1 and (own := self.place(role)) is not None:
+                self.y[index] = role._replace(name=f"{role.name} (column {own + 1})")
 
 
 def _only(found: list[int], key: str, name: str) -> int:

@@ -207,7 +207,7 @@ def spelled(cells: Cells, spell: Callable[[float], object]) -> list[str]:
 # Finding a column by its name.
 
 
-_UNIT_SUFFIX = re.compile(r"[(\[][^()\[\]]*[)\]]$|/.*")
+_UNIT_SUFFIX = re.compile(r"[(\[][^()\[\]]*[)\]]$|/.*|, \S+$")
 
 
 def without_unit(name: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from taylorfit.data.cells import COMMENT_MARKS, SPACE, Row, is_missing, is_name, is_number, resembles_number, split
 from taylorfit.data.dataset import DataSpec, counted, matches, quoted, without_unit
-from taylorfit.data.times import read_time
+from taylorfit.data.times import read_time, stamps
 from taylorfit.errors import InputError
 from taylorfit.expression.parser import parse
 
@@ -181,11 +181,20 @@ def fitting_names(row: Row, shape: Shape, widest: int) -> list[list[str]]:
         return [[_uncommented(cells[0]), *cells[1:]], cells] if row.is_comment else [cells]
     ways = _ways_to_split(_uncommented(row.text))
     if separator == SPACE:
+        ways = (_over_stamp(names, shape) for names in ways)
         return [names for names in ways if shape.reach <= len(names) <= widest]
     if separator != "\t" and not row.is_comment:
         return []
     placed = [dict(zip(filled, names, strict=True)) for names in ways if len(names) == len(filled)]
     return [[names.get(place, "") for place in range(shape.width)] for names in placed]
+
+
+def _over_stamp(names: list[str], shape: Shape) -> list[str]:
+    """Between blanks, one name may stand over a date and its time."""
+    for date in stamps(shape.example.cells) if len(names) == shape.width - 1 else ():
+        if "time" not in "".join(names[date + 1 : date + 2]).lower():
+            return [*names[: date + 1], "", *names[date + 1 :]]
+    return names
 
 
 def _uncommented(text: str) -> str:
@@ -296,6 +305,8 @@ def _nearest_header(above: list[Row], shape: Shape, widest: int, start: int) -> 
     found: Header | None = None
     for row in near:
         names = next((names for names in fitting_names(row, shape, widest) if _names_every_column(names, shape)), None)
+        if found and all(map(_UNIT.fullmatch, found.names)) and len(row.cells) == shape.width > 2:
+            names = names or row.cells * may_be_heading(row, shape)  # numbered channels, as in `x-axis,1,2`
         if found and (not names or row.line != found.line - 1):
             break
         if names:

@@ -19,7 +19,7 @@ from taylorfit.data.times import Clock, elapsed, read_time
 from taylorfit.errors import InputError
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.precise import evaluate_balls
-from taylorfit.expression.tree import Expression, substitute, variable, walk
+from taylorfit.expression.tree import Expression, number, substitute, variable, walk
 from taylorfit.polynomial.balls import Floats, balls
 
 _CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -131,9 +131,11 @@ class _Table:
         self.choice, self.lines, self.unit, self.spell = choice, rows.lines, rows.unit, rows.spell
         self.cells = {key: rows.cells[column] for key, column in choice.columns.items()}
         rows.cells.clear()
-        self.notes = list(rows.notes)
+        self.notes = [*rows.notes, *choice.notes]
         self.clocks: dict[str, Clock] = {}
         for key, column in choice.columns.items():
+            if column.place in choice.stamps:
+                self.cells[key] = _stamped(self.cells[key], self.cells[f"time {column.place}"])
             if column.is_text and key.startswith("column"):
                 self._count_times(key, column.name)
 
@@ -172,6 +174,7 @@ class _Table:
 
     def keep_where(self, role: Role) -> None:
         """An empty cell of text is simply unequal to any other, but a missing number leaves the condition open."""
+        role = role._replace(expression=self._past_midnight(role.expression))
         numbers = [variable(key) for key in role.expression.names if key.startswith("column")]
         self.leave_out_missing([role._replace(expression=column) for column in numbers])
         if role.expression.op not in _CONDITIONS:
@@ -184,6 +187,18 @@ class _Table:
             raise InputError(f"data.where, {quoted(role.name)}, holds for none of the {counted(len(holds), 'row')}")
         self._keep(holds)
 
+    def _past_midnight(self, condition: Expression) -> Expression:
+        """Where an input's clock passes midnight, 00:01 comes after 23:59."""
+        done = {}
+        for node in walk(condition):
+            moment = next((read_time(arg.value) for arg in node.args if arg.op == "text"), None)
+            if moment and not moment.is_date:
+                key = node.names[0].replace("text", "column")
+                if (clock := self.clocks.get(key)) and clock.passes_midnight:
+                    sides = (number(clock.position(moment)) if arg.op == "text" else variable(key) for arg in node.args)
+                    done[node] = Expression(node.op, tuple(sides))
+        return substitute(condition, {}, done)
+
     def sort_by(self, role: Role) -> list[Any]:
         """Bring each group's rows together, in order of first appearance, and give the groups' names."""
         self.leave_out_missing([role])
@@ -191,7 +206,7 @@ class _Table:
         distinct, firsts, codes = np.unique(cells.values, return_index=True, return_inverse=True)
         names = _typed([cells.texts[int(code)] for code in distinct] if cells.texts else distinct.tolist())
         ordered = dict.fromkeys(names[code] for code in np.argsort(firsts).tolist())  # 300 and 300.0 are one value
-        numbers = {name: number for number, name in enumerate(ordered)}
+        numbers = {name: place for place, name in enumerate(ordered)}
         self.cells[_GROUP] = Cells(np.array([numbers[name] for name in names], float)[codes])
         self._keep(np.argsort(self.cells[_GROUP].values, kind="stable"))
         alike: dict[str, list[str]] = {}
@@ -228,6 +243,15 @@ class _Table:
         if len(notes) > _MOST_NOTES:
             self.notes.append(f"So it is with {counted(len(notes) - _MOST_NOTES, 'more curve')}; see `n`.")
         return curves
+
+
+def _stamped(dates: Cells, times: Cells) -> Cells:
+    """Each date with its time, as one text."""
+    pairs, rows = np.unique(np.nan_to_num(dates.values * len(times.texts) + times.values, nan=-1), return_inverse=True)
+    both = (divmod(int(pair), len(times.texts) or 1) for pair in pairs)
+    texts = Texts()
+    codes = texts.codes([f"{dates.texts[date]} {times.texts[time]}" if date >= 0 else "" for date, time in both], rows)
+    return Cells(codes, None, list(texts))
 
 
 def _missing_note(unit: str, lines: NDArray[Any]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from taylorfit.data.body import Body
+from taylorfit.data.body import Body, first_word
 from taylorfit.data.cells import Row, make_row
 from taylorfit.data.choice import Choice
 from taylorfit.data.dataset import Cells, DataSpec, Rows, Texts, counted, quoted
@@ -99,9 +99,10 @@ def _listing(bodies: list[Body], spec: DataSpec) -> str:
     entries = []
     for number, (body, own) in enumerate(zip(bodies, titles, strict=False), 1):
         # Footers and repeated lines tell the tables apart less well than a line that the first has in another form.
-        starts = {text[:3] for text in titles[0]}
+        starts = set(map(first_word, titles[0]))
         telling = [text for text in own if not all(text in other for other in titles)]
-        title = [text for text in telling if text[:3] in starts] or telling or list(own)
+        title = [text for text in telling if first_word(text) in starts]
+        title += [text for text in list(own)[:2] if text in telling] + list(own)
         span = f"{body.shape.unit}s {body.lines[0]} to {body.lines[-1]}" if body.lines else "no rows"
         entries.append(f"{number}: {span}" + "".join(f", under {quoted(text)}" for text in title[:1]))
     found = f"{counted(len(bodies), 'table')} ({'; '.join(entries)}{'; ...' * (len(bodies) > len(entries))})"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Clock(NamedTuple):
     is_date: bool
     text: str
     passes_midnight: bool = False
+    span: int = 0
 
     @property
     def tick(self) -> int:
@@ -35,7 +37,10 @@ class Clock(NamedTuple):
 
     def position(self, moment: Moment) -> Fraction:
         elapsed = moment.microseconds - self.start
-        return Fraction(elapsed % _DAY if self.passes_midnight else elapsed, self.tick)
+        if self.passes_midnight:  # on the day that puts it nearest the rows
+            lead = max(_DAY - self.span, 0) // 2
+            elapsed = (elapsed + lead) % _DAY - lead
+        return Fraction(elapsed, self.tick)
 
     def note(self, name: str) -> str:
         unit = "days" if self.is_date else "seconds"
@@ -61,6 +66,12 @@ def read_time(text: str) -> Moment | None:
     return Moment(whole * _SECOND + int(fraction[1:7].ljust(6, "0")), False)
 
 
+def stamps(cells: Sequence[str]) -> list[int]:
+    """The places of dates whose time of day is in the next cell."""
+    pairs = enumerate(pairwise(cells))
+    return [place for place, (date, time) in pairs if ":" in time and read_time(date) and read_time(f"{date} {time}")]
+
+
 def elapsed(moments: Sequence[Moment], texts: Sequence[str], codes: Floats) -> tuple[Floats, Clock]:
     """Each row's time from the earliest. `codes` holds its place among the distinct `moments`, or NaN."""
     is_known, is_date = ~np.isnan(codes), moments[0].is_date
@@ -70,7 +81,7 @@ def elapsed(moments: Sequence[Moment], texts: Sequence[str], codes: Floats) -> t
     # A clock that falls back by nearly a day, give or take its usual steps, has passed midnight.
     is_midnight = (steps < -_DAY / 2) & (steps + _DAY <= 2 * steps.max()) & (not is_date and times.max() < _DAY)
     times = times + _DAY * np.cumsum(is_midnight)
-    clock = Clock(int(times.min()), is_date, texts[places[times.argmin()]], bool(is_midnight.any()))
+    clock = Clock(int(times.min()), is_date, texts[places[times.argmin()]], bool(is_midnight.any()), int(np.ptp(times)))
     values = np.full(len(codes), np.nan)
     values[is_known] = (times - clock.start) / clock.tick
     return values, clock

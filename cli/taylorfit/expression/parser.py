@@ -219,6 +219,8 @@ class _Parser:
             return self.error(token, "this bracket ')' was never opened")
         if token.kind == ",":
             return self.error(token, "a comma only separates a function's arguments; decimals take a point")
+        if token.text == "in":
+            return self.error(token, "there is no 'in': join comparisons with or")
         hint = "" if before.kind == token.kind == "number" else f": write {before.text[:20]}*{token.text[:20]}"
         return self.error(token, f"an operator is missing before '{token.text[:20]}'{hint}")
 
