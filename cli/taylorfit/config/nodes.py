@@ -83,6 +83,17 @@ class Node(Struct, eq=False):
         return InputError(f"{self.where}: {shown(self.key)}: {cause}" if self.key else f"{self.where}: {cause}")
 
 
+class InMemory(str):
+    """In the place of a file's name, with what the file would hold. Only Python can make one."""
+
+    content: Any
+
+    def __new__(cls, content: Any) -> InMemory:
+        name = super().__new__(cls, "<frame>")
+        name.content = content
+        return name
+
+
 def from_python(value: Any, where: str) -> Node:
     """The tree of a mapping or value given through the Python API."""
     size = 0
@@ -106,8 +117,8 @@ def from_python(value: Any, where: str) -> Node:
 
 
 def _python_text(value: Any, where: str) -> str | None:
-    if value is None:
-        return None
+    if value is None or isinstance(value, InMemory):
+        return value
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, int) and abs(value) > sys.float_info.max:
