@@ -54,8 +54,11 @@ def run_program(
     text: str, experiment: "Experiment", options: "RunOptions", out: Path, seconds: float | None
 ) -> Iterator[tuple["Result", "Experiment"]]:
     """The finished evaluations are kept unless the block ends well."""
+    from msgspec.structs import replace
+
     from taylorfit.study.blackbox import run_black_box
 
     command = open_program(text, experiment.cells[0].variables, out, options.jobs, seconds)
-    yield run_black_box(experiment, command, options)
+    result, bound = run_black_box(experiment, command, options)
+    yield replace(result, facts=result.facts | {"program_files": command.input_files()}), bound
     command.discard()

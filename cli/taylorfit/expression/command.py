@@ -57,7 +57,12 @@ class Command(BlackBox):
         self._is_stopping = False
         identity = hashlib.sha256(json.dumps([self._words, self._aliases, os.getcwd()]).encode()).hexdigest()[:12]
         self._file = folder / f".evaluations-{identity}"
+        self._first_stamps = self._stamps()
         self._load()
+
+    def input_files(self) -> list[str]:
+        """The program, and the files that the command names and that its runs have not written."""
+        return [file for file, stamp in self._stamps().items() if self._first_stamps.get(file) == stamp]
 
     def discard(self) -> None:
         self._file.unlink(missing_ok=True)
@@ -125,7 +130,7 @@ class Command(BlackBox):
             for line in self._file.read_bytes().splitlines():
                 with suppress(ValueError):  # an interruption may cut a line short
                     records.append(json.loads(line))
-        for name, stamp in self._stamps().items():
+        for name, stamp in self._first_stamps.items():
             earlier = {stamps.get(name) for _, _, stamps in records}
             if len(earlier) == 1 and stamp not in earlier:
                 self.discard()
