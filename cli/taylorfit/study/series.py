@@ -158,6 +158,7 @@ def _in_float64(values: Sequence[arb | None]) -> Floats:
     return np.where(np.isinf(column) | (np.abs(column) < np.finfo(float).tiny) & ~is_zero, np.nan, column)
 
 
+@computing()  # Constants are evaluated with flint.
 def _centred(expression: Expression, names: tuple[str, ...], center: Center) -> Target:
     if not isinstance(center, Mapping):
         return Target(expression, names, (_constant(center),) * len(names))
