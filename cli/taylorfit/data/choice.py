@@ -75,10 +75,10 @@ class Choice:
             return self._plain(key, _only(found, key, str(given)), str(given))
         if isinstance(given, int):
             raise InputError(f"data.{key} is {given}, but the columns are numbered from 1 to {len(self.names)}")
-        for place in stamps(self.layout.examples):
-            if given == " ".join(self.names[place : place + 2]):
-                self.stamps.add(place)
-                return self._plain(key, place, self.names[place])
+        for date in stamps(self.layout.examples):
+            if given == " ".join(self.names[date : date + 2]):
+                self.stamps.add(date)
+                return self._plain(key, date, self.names[date])
         try:
             written = parse(given, in_columns=True)
         except InputError as error:
