@@ -77,6 +77,7 @@ def test_a_moved_slider_shows_that_cells_stored_coefficients(browser, visit):
         assert (degree.get_attribute("aria-valuetext"), ridge.get_attribute("aria-valuetext")) == tuple(map(str, cell))
         curves.append((drawn(browser, "fit"), drawn(browser, "taylor")))
     assert [len(set(kind)) for kind in zip(*curves, strict=True)] == [3, 2]
+    assert "mean fit" in texts(browser, ".legend span")
     headings = texts(browser, "th")
     assert "gap: noise" in headings and "gap: solver" not in headings
 
@@ -109,3 +110,18 @@ def test_so_has_one_on_an_objective(names, browser, visit):
     (step,) = visit(taylorfit.descent(config | {"optimizer": {"name": "gd", "learning_rate": 0.25, "steps": 9}}))
     step.send_keys(Keys.HOME, Keys.RIGHT, Keys.RIGHT)
     assert shown(browser) == [2] * len(names)
+
+
+def test_the_polynomial_as_printed_has_its_stated_error(browser, visit):
+    sampling = {"distribution": "grid", "low": 10, "high": 12, "n": 41}
+    result = taylorfit.run({"target": "sin(x)", "sampling": sampling, "sweep": {"degree": [6, 13]}})
+    (degree,), x = visit(result), np.linspace(10, 12, 41)
+    errors = 1.1 * result.fits["train_rms"]
+    degree.send_keys(Keys.HOME)
+    powers = shown(browser)
+    assert np.sqrt(np.mean((np.polyval(powers[::-1], x) - np.sin(x)) ** 2)) < errors[0]
+    assert list(map(float, texts(browser, "main > .scroll td:nth-child(5)")[:7])) == powers
+    degree.send_keys(Keys.END)
+    series = np.polynomial.chebyshev.chebval(x - 11, shown(browser)[14:])
+    assert np.sqrt(np.mean((series - np.sin(x)) ** 2)) < errors[1]
+    assert any(words.startswith("Powers in float64 cannot carry") for words in texts(browser, "main > p"))

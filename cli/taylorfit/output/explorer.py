@@ -13,7 +13,7 @@ from msgspec import json
 from taylorfit.engines.objectives import stabilised
 from taylorfit.engines.regression import spaced_steps
 from taylorfit.expression.floats import compile_floats
-from taylorfit.output.cells import varied_keys
+from taylorfit.output.cells import owners, varied_keys
 from taylorfit.output.markup import heading, html_table, tag, telling_columns, text
 from taylorfit.output.numbers import described, has_values, number, numbers
 from taylorfit.output.plots.curves import Slice
@@ -24,7 +24,7 @@ from taylorfit.output.plots.sweep import Key
 from taylorfit.output.prediction import ERRORS, best_fit, rows_with_best
 from taylorfit.polynomial.balls import Floats, midpoints
 from taylorfit.polynomial.frames import Frame
-from taylorfit.study.result import Table
+from taylorfit.study.result import Result, Table
 from taylorfit.study.stored import StoredFit, matching
 
 _MOST_FITS = 1000
@@ -93,8 +93,11 @@ class Canvas(NamedTuple):
         return (across * _WIDTH).tolist(), ((1 - up) * _HEIGHT).tolist()
 
 
-def explorer(scene: Scene) -> list[str]:
-    """The section's markup, which shows the best fit or a descent's end until a slider moves. Empty if none could."""
+def explorer(scene: Scene, readable: Result) -> list[str]:
+    """The section's markup, which shows the best fit or a descent's end until a slider moves. Empty if none could.
+
+    `readable` is the scene's result made `for_reading`.
+    """
     result = scene.result
     is_descent = "trajectory" in result.tables
     if not (is_descent or (result.kind == "run" and result.facts["axes"] and len(result.fits) > 1)):
@@ -106,7 +109,7 @@ def explorer(scene: Scene) -> list[str]:
         return []
     rows = rows_with_best(result, varied_keys(result), most)
     keys = [key for name in scene.keys if len((key := Key.of(result.fits[rows], name)).values) > 1]
-    painter = _Painter(scene, _MOST_SHEAF_CURVES // len(rows))
+    painter = _Painter(scene, readable, _MOST_SHEAF_CURVES // len(rows))
     steps, views = zip(*(painter.views(row) for row in rows.tolist()), strict=True)
 
     pieces: dict[str, int] = {}
@@ -123,7 +126,8 @@ def explorer(scene: Scene) -> list[str]:
     sliders = [_slider(key.name, "key", key.ranks[first], len(key.values)) for key in keys]
     sliders += [_slider("step", "step", len(views[first]) - 1, len(views[first]))] * is_descent
     view, drawn = views[first][-1], "".join(pieces)
-    legend = [tag("span", name, kind) for kind, name in _LEGEND.items() if f'class="{kind}"' in drawn]
+    names = _LEGEND | ({"fit": "mean fit"} if has_values(result.fits, "repeats_ok") else {})
+    legend = [tag("span", name, kind) for kind, name in names.items() if f'class="{kind}"' in drawn]
     data = json.encode({"pieces": list(pieces), "fits": fits}).decode().replace("</", "<\\/").replace("<!", "\\u003c!")
     extent = f"The sliders reach {len(rows):,} of the {len(result.fits):,} fits."
     return [
@@ -150,7 +154,8 @@ class _Backdrop(NamedTuple):
 class _Painter:
     """Makes the views of one result. Fits of one sample share a backdrop, so the axes stay still."""
 
-    def __init__(self, scene: Scene, most_repeats: int) -> None:
+    def __init__(self, scene: Scene, readable: Result, most_repeats: int) -> None:
+        self.readable, self.owners = readable, owners(readable) if readable.kind == "run" else np.zeros(0)
         self.scene, self.result, self.most_repeats = scene, scene.result, most_repeats
         self._backdrops: dict[tuple[Any, ...], _Backdrop] = {}
 
@@ -183,8 +188,24 @@ class _Painter:
         errors = self.result.fits[index : index + 1]
         sizes = [f"{ERRORS[own]} {numbers(errors, own)[0]}" for own in ERRORS if has_values(errors, own)]
         caption = f"{name}: " + ", ".join([row["status"]] * (row["status"] != "ok") + sizes) + "."
-        table = self._table(fit.coefficients[:_MOST_TERMS], self._coefficient_columns)
+        table = self._coefficient_table(index, fit)
         return [0], [still._replace(curves=_clipped("".join(curves)), caption=text(caption), table=table)]
+
+    def _coefficient_table(self, index: int, fit: StoredFit) -> str:
+        """With the digits that the polynomial needs, and as a Chebyshev sum too where powers cannot carry it."""
+        if self.readable.kind != "run":
+            return self._table(fit.coefficients[:_MOST_TERMS], self._coefficient_columns)
+        rows = self.readable.coefficients[self.owners == index]
+        markup = self._table(rows[:_MOST_TERMS], self._coefficient_columns)
+        if len(rows) > _MOST_TERMS:
+            return markup + tag("p", f"These are the first {_MOST_TERMS} of {len(rows):,} terms.", "aside")
+        series = self.readable.tables.get("chebyshev")
+        if series and len(own := series[matching(series, fit.row, varied_keys(self.result))]):
+            markup += tag(
+                "p", "Powers in float64 cannot carry this fit. Use this sum, with the range mapped to [-1, 1]."
+            )
+            markup += self._table(own, ["term", "chebyshev", "range"])
+        return markup
 
     @cached_property
     def _coefficient_columns(self) -> list[str]:

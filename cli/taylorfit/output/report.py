@@ -11,6 +11,7 @@ from taylorfit.output.explorer import explorer
 from taylorfit.output.markup import html_table, tag, telling_columns, text
 from taylorfit.output.plots.figures import pictures
 from taylorfit.output.plots.scene import Scene
+from taylorfit.output.reading import for_reading
 from taylorfit.output.text import sentence
 from taylorfit.output.trends import sweep_trends
 from taylorfit.output.verdicts import subject, verdict
@@ -30,13 +31,14 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-
 
 def render_report(result: Result) -> tuple[bytes, list[str]]:
     """The page, and notes on what it had to leave out."""
+    readable = for_reading(result)
     scene = Scene(result)
     lost = scene.run.lost_data if "data" in result.facts else None
     omissions = [f"{lost}, so the points and curves are not drawn."] * bool(lost)
     style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("report.css", "report.js"))
     policy = _POLICY.format(b64encode(sha256(script.encode()).digest()).decode())
     with computing():
-        sliders = explorer(scene)
+        sliders = explorer(scene, readable)
     parts = [
         _HEAD,
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
@@ -50,7 +52,7 @@ def render_report(result: Result) -> tuple[bytes, list[str]]:
         *_section("Notes", _bullets([*omissions, *result.notes])),
         *_section("Step by step" if result.kind == "descent" else "Fit by fit", sliders),
         *_section("Plots", _figures(scene)),
-        *_tables(result),
+        *_tables(readable),
         *_section("Advised config", _yaml(result.facts.get("follow"))),
         *_section("Config", _yaml(result.config)),
         "</main>",
@@ -98,9 +100,13 @@ def _figures(scene: Scene) -> Iterator[str]:
 
 
 def _tables(result: Result) -> Iterator[str]:
+    rounding = [tag("p", result.facts["rounding"])] if "rounding" in result.facts else []
     for name, table in ordered_tables(result):
         if len(table):
             head = table[:_MOST_ROWS]
-            yield from _section(name.capitalize(), html_table(result, head, telling_columns(result, head)))
+            yield tag("h2", name.capitalize())
+            yield from rounding * (name == ("chebyshev" if "chebyshev" in result.tables else "coefficients"))
+            yield from html_table(result, head, telling_columns(result, head))
         if len(table) > _MOST_ROWS:
-            yield tag("p", f"These are the first {_MOST_ROWS} of the {len(table):,} rows in {name}.csv.", "aside")
+            place = "show --format markdown" if name == "chebyshev" else f"{name}.csv"
+            yield tag("p", f"These are the first {_MOST_ROWS} of the {len(table):,} rows in {place}.", "aside")
