@@ -64,6 +64,16 @@ def test_cv_is_the_error_of_refits(config, labels, oracle, tmp_path):
     assert cv_of(tmp_path, X, Y, **config) == pytest.approx([refitted(X, labels, **oracle)], rel=1e-9)
 
 
+@pytest.mark.parametrize("degree", [8, 9, 20])
+def test_cv_with_the_orthogonal_least_norm(degree, tmp_path):
+    """The norm is the RMS over the whole file's range, in which scaled Legendre polynomials are orthonormal."""
+    design = np.polynomial.legendre.legvander(2 * (X - X[0]) / np.ptp(X) - 1, degree)
+    design *= np.sqrt(2 * np.arange(degree + 1) + 1)
+    errors = [design[out] @ np.linalg.pinv(np.delete(design, out, 0)) @ np.delete(Y, out) - Y[out] for out in range(9)]
+    found = cv_of(tmp_path, X, Y, degree=degree, minimum_norm="orthogonal")
+    assert found == pytest.approx([np.sqrt(np.mean(np.square(errors)))], rel=1e-8)
+
+
 @pytest.mark.parametrize("ridge", [0, 2])
 def test_cv_weighs_by_sigma_as_train_rms_does(ridge, tmp_path):
     expected = refitted(X, Y, range(4), 1 / SIGMA, ridge) / np.sqrt(np.mean(SIGMA**-2.0))

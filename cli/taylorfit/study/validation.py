@@ -167,7 +167,8 @@ def _in_balls(table: TableSample, model: Model, least_norm: Frame | None) -> flo
             if model.ridge:
                 gram = gram + np.diag((terms.table.sum(axis=1) > 0) * table.scaled_ridge(model.ridge))
             elif least_norm:
-                root = least_norm.coordinates_of(terms)
+                # The frame's own error does not shrink with the precision, and the vanishing ridge would magnify it.
+                root = np.frompyfunc(arb.mid, 1, 1)(least_norm.coordinates_of(terms))
                 gram = gram + product(root.T, root) * weights.sum() * arb(2) ** (-precision // 4)
             if (inverse := inverse_of(gram)) is None:
                 continue
