@@ -106,12 +106,15 @@ def test_the_steps_asked_for_are_taken(name, rate, settings, steps):
         ("squared", {}),
         ("huber", {"init": "normal"}),
         ("squared", {"learning_rate": 0.02, "steps": 30, "init": "uniform", "basis": "standardized"}),
-        ("squared", {"learning_rate": 0.02, "steps": 60, "tolerance": 0.4}),
+        ("squared", {"learning_rate": 0.02, "steps": 300, "tolerance": 0.05}),
         ("squared", {"learning_rate": 0.01, "epochs": 5, "batch_size": 9, "schedule": "cosine"}),
         ("log(cosh(r))", {"learning_rate": 0.01, "steps": 8}),
     ],
 )
 def test_runs_stepped_together_equal_runs_made_alone(name, shared, loss, settings):
+    if name in ("rmsprop", "lbfgs") and "tolerance" in settings:
+        # Over hundreds of steps these two magnify rounding: one hovers chaotically, the other learns from tiny steps.
+        settings = settings | {"steps": 60, "tolerance": 0.4}
     x = np.array([X] if shared else [X, X[::-1] / 2, X / 3 + 1])
     y = np.array([Y, Y / 2, np.sin(Y)])
     optimizer, datasets = optimizer_of(name, **settings), np.array([2, 0, 2, 1])
