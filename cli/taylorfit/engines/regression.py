@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
@@ -36,7 +37,8 @@ def fit_by_descent(problem: Problem, optimizer: Optimizer, runs: Runs) -> Soluti
         rates = None if runs.learning_rate is None else runs.learning_rate[group]
         task = replace(regression.task(datasets), progress=partial(_report, problem, done, len(groups)))
         parts.append(regression.solution(task, descend(task, optimizer, rates), datasets))
-    return parts[0] if len(parts) == 1 else _joined(parts)
+    is_first = np.array([draw.repeat == 0 for draw in problem.draws])[runs.dataset]
+    return parts[0] if len(parts) == 1 else _joined(parts, [bool(is_first[group].any()) for group in groups])
 
 
 class Regression:
@@ -173,8 +175,16 @@ def _report(problem: Problem, done: int, groups: int, share: float) -> None:
     problem.progress((done + share) / groups)
 
 
-def _joined(parts: list[Solution]) -> Solution:
-    """Groups end at different steps, so they have no common history."""
+def _joined_history(parts: list[History], has_first_repeat: list[bool]) -> History:
+    """Groups record different steps. Only first repeats are drawn, so only their groups add steps."""
+    steps = np.unique(np.concatenate([[0], *(part.steps for part in compress(parts, has_first_repeat))]))
+    losses = [np.full((len(steps), len(part.start)), np.nan) for part in parts]
+    for part, own in compress(zip(parts, losses, strict=True), has_first_repeat):
+        own[np.searchsorted(steps, part.steps)] = part.losses
+    return History(steps, np.hstack(losses), np.concatenate([part.start for part in parts]))
+
+
+def _joined(parts: list[Solution], has_first_repeat: list[bool]) -> Solution:
     columns = {
         name: column if isinstance(column, str) else np.concatenate([part.columns[name] for part in parts])
         for name, column in parts[0].columns.items()
@@ -184,6 +194,7 @@ def _joined(parts: list[Solution]) -> Solution:
         coefficients=np.concatenate([part.coefficients for part in parts]),
         endings=[ending for part in parts for ending in part.endings],
         columns=columns,
+        history=_joined_history([part.history for part in parts if part.history], has_first_repeat),
         pace=PaceForecast(*np.concatenate([part.pace for part in parts if part.pace], axis=1)),
         other_minimum=[flag for part in parts for flag in part.other_minimum],
     )

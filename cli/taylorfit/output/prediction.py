@@ -42,11 +42,15 @@ def best_fit(result: Result) -> tuple[int, str] | None:
 
 
 def flexibility_key(result: Result) -> str | None:
-    """The swept key along which a sample's error and the error elsewhere can be set side by side."""
+    """The swept key along which a sample's error and the error elsewhere can be set side by side.
+
+    Of several, it is that with the most values.
+    """
     if result.kind != "run" or not has_values(result.fits, "n") or best_fit(result) is None:
         return None
     swept = [key for key in FLEXIBILITY_KEYS if key in result.facts["axes"]]
-    return next((key for key in swept if len(set(result.fits[key].tolist())) > 1), None)
+    counts = {key: count for key in swept if (count := len(set(result.fits[key].tolist()))) > 1}
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def rows_with_best(result: Result, keys: list[str], most: int) -> Indices:

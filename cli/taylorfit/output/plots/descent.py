@@ -58,12 +58,12 @@ def loss_picture(scene: Scene) -> Sheet | None:
         reach = 1e4 * (abs(losses[0]) or 1) if fit["status"] == "diverged" and len(shown) > 1 else np.inf
         seen.append(np.clip(losses, -reach, reach))
         last = max(last, steps[-1])
-    # With repeats the curves are of the first, and `least_loss` is the median.
-    levels = {
-        fit["least_loss"] for _, fit, _ in shown if fit.get("least_loss") is not None and fit["repeats_ok"] is None
-    }
+    # With repeats, `fits` has the median optimum, and the history that of the repeat which it follows.
+    levels = {(rows[0] if fit.get("repeats_ok") is not None else fit).get("least_loss") for _, fit, rows in shown}
+    if any(fit.get("repeats_ok") is not None for _, fit, _ in shown):
+        sheet.remarks.append("These are the losses of the first repeat.")
     lowest = known(seen).min(initial=np.inf)
-    for level in levels:
+    for level in sorted(level for level in levels if level is not None):
         if level < 0 or level > _FAR_BELOW * lowest:
             axes.axhline(level, color=BLACK, linewidth=0.8, linestyle=":", label="the optimum's loss", zorder=3)
             seen.append(np.array([level]))

@@ -44,6 +44,8 @@ def errors_picture(scene: Scene) -> Sheet | None:
     for other in others[:1]:
         title = short(brief(other.name), 24) or other.name
         ranks = other.spread(_MOST_PANELS)
+        if len(ranks) < len(other.values):
+            sheet.remarks.append(f"This shows {len(ranks)} of the {len(other.values):,} values of {title}.")
         groups = {f"{title} {other.text(rank, 24)}": rows & (other.ranks == rank) for rank in ranks}
     names = [column for column in error_table(scene.result).columns if column in ERRORS]
     drawn = np.any(list(groups.values()), axis=0)

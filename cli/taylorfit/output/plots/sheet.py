@@ -61,6 +61,9 @@ Limits = tuple[float, float]
 WIDE = 50
 """Sizes that differ by more than this factor go on a logarithmic scale."""
 
+_MOST_ACROSS = 6
+"""Entries in a row of the legend. However short their labels, more would leave the page."""
+
 _HUGE = 1e305
 """Matplotlib's own arithmetic overflows beyond this."""
 
@@ -115,7 +118,7 @@ class Sheet:
                 handles.setdefault(label, handle)
         if not handles:
             return 0
-        rows = math.ceil(len(handles) / max(1, 100 // (max(map(len, handles)) + 9)))
+        rows = math.ceil(len(handles) / max(1, min(100 // (max(map(len, handles)) + 9), _MOST_ACROSS)))
         self.figure.legend(handles.values(), handles, loc="outside lower center", ncols=math.ceil(len(handles) / rows))
         return rows
 
