@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -72,6 +73,8 @@ def plain(cell: str, mark: str) -> str | None:
 
 def is_number(cell: str) -> bool:
     """Under either mark. `2,` is more likely a number with a separator after it."""
+    if cell[:1].isalpha():
+        return False
     return bool(is_plain(cell) or plain(cell, ".") or plain(cell, ",") and not cell.endswith(","))
 
 
@@ -145,7 +148,12 @@ def find_notation(columns: Sequence[Sequence[str]], separator: str | None, decim
             raise InputError(f"data.decimal must be point or comma, not {quoted(decimal)}")
         return Notation(_MARKS[decimal.lower()], grouped=True)
     marked = [[cell for cell in column if _has_mark(cell)] for column in columns]
-    telling = [(cell, *found) for cells in marked for cell in cells if len(found := _readings(cell)) == 1]
+    every = list(chain.from_iterable(marked))
+    if not any("," in cell or cell.count(".") > 1 for cell in every) and any(
+        len(_readings(cell)) == 1 for cell in every
+    ):
+        return Notation(".", grouped=False)  # as below, but without reading every cell of a wide table
+    telling = [(cell, *found) for cell in every if len(found := _readings(cell)) == 1]
     if telling:
         [(mark, _)] = Counter(mark for _, mark in telling).most_common(1)
         return Notation(mark, grouped=any(found == mark and _OTHER[mark] in cell for cell, found in telling))
@@ -207,14 +215,15 @@ class Row(NamedTuple):
 
     def at(self, places: Iterable[int]) -> list[str]:
         """The cells at these places, empty beyond the row's end."""
-        return [self.cells[place] if place < len(self.cells) else "" for place in places]
+        cells, width = self.cells, len(self.cells)
+        return [cells[place] if place < width else "" for place in places]
 
 
 def split(text: str, separator: str) -> list[str]:
     if separator == SPACE:
         return _split_at_blanks(text)
     if '"' not in text:
-        return [cell.strip() for cell in text.split(separator)]
+        return list(map(str.strip, text.split(separator)))
     # A stray quote is part of its cell, where the csv module would refuse it or let it swallow the cells after it.
     mark = re.escape(separator)
     cells = re.findall(rf'{mark}(?: *+"((?:[^"]|"")*+)" *(?![^{mark}])|([^{mark}]*))', separator + text)

@@ -220,7 +220,8 @@ def _folded(name: str) -> str:
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:
     """The places of a name, alone or else with a unit after it. Case is ignored last, since t is not T."""
-    for key, spelled in ((wanted, names), (_folded(wanted), [*map(_folded, names)])):
+    for spell in (str, _folded):
+        key, spelled = spell(wanted), list(map(spell, names))
         for candidates in (spelled, map(without_unit, spelled)):
             if key and (found := [place for place, name in enumerate(candidates) if name == key]):
                 return found

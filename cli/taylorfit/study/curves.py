@@ -30,6 +30,8 @@ _LEAST_RESIDUAL = 1e-9
 _LEAST_DIGITS = 10
 _LEAST_SLACK = 1e-6
 """Of 1 − leverage, which the error at a left-out point is divided by."""
+_ESTIMATED_TOGETHER = 64
+"""So few posteriors stay in the cache until their intervals are taken."""
 
 
 class _InFloats(Accuracy, frozen=True):
@@ -126,12 +128,16 @@ def _with_statistics(scores: Scores, sample: CurveSample, datasets: Datasets) ->
 
 def _estimated(scores: Scores, sample: CurveSample, cell: Cell, curves: Sequence[DataSet], tally: Tally) -> Scores:
     is_shared = (sample.offsets == sample.offsets[0]).all()
-    sigma = sample.sigma if sample.sigma is not None else cell.noise or None
-    found = estimate(sample.offsets[:1] if is_shared else sample.offsets[:, None], sample.y, sigma, Known())
-    ends = found.coefficients(scores.terms.table, cell.wanted.level)
-    for place, rows in found.outliers.items():
-        where = places(curves[place].unit, curves[place].lines[rows])
-        tally.note([named(curves[place], f"The estimate leaves out {counted(len(rows), 'outlier')} ({where}).")])
+    ends = np.empty((3, len(curves), scores.terms.count))
+    for start in range(0, len(curves), _ESTIMATED_TOGETHER):
+        own = slice(start, start + _ESTIMATED_TOGETHER)
+        offsets = sample.offsets[:1] if is_shared else sample.offsets[own, None]
+        found = estimate(offsets, sample.y[own], cell.noise or None if sample.sigma is None else sample.sigma[own])
+        ends[:, own] = found.coefficients(scores.terms.table, cell.wanted.level)
+        for place, rows in found.outliers.items():
+            left = curves[start + place]
+            where = places(left.unit, left.lines[rows])
+            tally.note([named(left, f"The estimate leaves out {counted(len(rows), 'outlier')} ({where}).")])
     origin = constant_float(cell.center[0])
     for place in np.flatnonzero((sample.low > origin) | (sample.high < origin)).tolist():
         tally.note([named(curves[place], "The center lies outside the data, so the coefficients are extrapolated.")])
