@@ -114,3 +114,27 @@ def test_candidates_keep_a_fixed_term_above_the_one_asked_for():
     assert min(result["candidates"]["degree"]) == 3
     with pytest.raises(taylorfit.InputError, match="nothing to estimate"):
         taylorfit.advise({"target": "exp(x)", "fixed": {"c1": 1}}, 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"terms": "even"}, "terms: leaves out the power 1"),
+        ({"terms": [0, 2]}, "terms: leaves out the power 1"),
+        ({"sweep": {"fixed.c1": [1, 2]}}, "holds the coefficient of power 1"),
+    ],
+)
+def test_a_term_that_is_never_estimated_is_refused_by_its_key(keys, cause):
+    with pytest.raises(taylorfit.InputError, match=cause):
+        taylorfit.advise(GRID | keys, 1)
+
+
+@pytest.mark.parametrize("keys", [{"fixed": {"c0": 1}}, {"terms": "odd"}])
+def test_chosen_terms_on_a_narrow_window_need_no_exact_solve(monkeypatch, keys):
+    monkeypatch.setattr("taylorfit.lstsq.solve.solve_exactly", lambda *_: pytest.fail("solved in balls"))
+    sampling = {"distribution": "grid", "low": -1e-6, "high": 1e-6, "n": 31}
+    config = {"target": "exp(x)", "noise": 0.01, "sampling": sampling, "sweep": {"degree": [9]}} | keys
+    (row,) = taylorfit.advise(config, 1)["candidates"]
+    powers = np.arange(1, 10, 2 if "terms" in keys else 1)
+    slope = np.linalg.pinv(np.linspace(-1, 1, 31)[:, None] ** powers)[0] / 1e-6
+    assert row["rmse"] == pytest.approx(0.01 * np.linalg.norm(slope), rel=1e-6)

@@ -12,8 +12,11 @@ from taylorfit.config.cells import Cell, Experiment
 from taylorfit.config.keys import MAX_DEGREE
 from taylorfit.config.load import load_experiment
 from taylorfit.data.distributions import Plan, Scaled
+from taylorfit.data.measure import Sample
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.precise import constant_float
+from taylorfit.lstsq.model import Model, Projection
+from taylorfit.lstsq.tolerances import Accuracy, Check
 from taylorfit.polynomial.balls import computing, norm
 from taylorfit.polynomial.batch import Estimate
 from taylorfit.polynomial.terms import Terms
@@ -52,8 +55,6 @@ def candidates(experiment: Experiment, order: int) -> list[Candidate]:
     cell = experiment.cells[0]
     every = _degrees(experiment.config.get("terms"), cell.terms.degree if cell.terms else 0, order)
     degrees = [degree for degree in every if all(sum(powers) <= degree for powers, _ in cell.fixed)]
-    if any(sum(powers) == order for powers, _ in cell.fixed):
-        raise SettingError("fixed", f"holds the coefficient of power {order}, so there is nothing to estimate")
     found = []
     for window in _windows(experiment, cell):
         try:
@@ -118,6 +119,8 @@ _DESIGN_POINTS, _REPEATED_DESIGN_POINTS = 200_000, 2_000_000
 """In all the draws of random points, which are held at once: without `repeats`, and with it."""
 _CAREFUL_DESIGNS, _CAREFUL_POINTS, _LEAST_CAREFUL = 4000, 1_000_000, 12
 """For a figure that is promised: how many draws, how many points in all, and how many draws at the least."""
+_OF_RMSE = 1e-7
+"""The share of a candidate's RMSE that rounding may make up."""
 
 
 class Scatter(NamedTuple):
@@ -189,30 +192,46 @@ def scatters(cells: Sequence[Cell], order: int, progress: Progress = lambda shar
     return [found[number] for number in range(len(cells))]
 
 
+class _Rough(Accuracy, frozen=True):
+    """Advice needs a few digits of one coefficient. Ten of every one would send most draws to the ball solver."""
+
+    def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
+        yield fit.deviation, _OF_RMSE, 0.0
+
+
 def _exact(batch: Batch, cells: Sequence[Cell], order: int) -> dict[int, Scatter | InputError]:
+    found: dict[int, Scatter | InputError] = {}
     try:
-        return {
-            group.numbers[0]: _of_chain(chains[0], cells[group.numbers[0]].noise, order)
-            for group, chains in chains_of(batch)
-        }
+        for group, (chain,) in chains_of(batch, accuracy=_Rough):
+            noise = cells[group.numbers[0]].noise
+            scatter, rounding = _of_chain(chain, noise, order)
+            if not rounding <= _OF_RMSE * scatter.rmse:
+                scatter, _ = _of_chain(next(chains_of(Batch([group], batch.repeats)))[1][0], noise, order)
+            found[group.numbers[0]] = scatter
+        return found
     except InputError as error:
         parts = [_exact(half, cells, order) for half in batch.halves()]
         return parts[0] | parts[1] if parts else {batch.groups[0].numbers[0]: error}
 
 
-def _of_chain(chain: Chain, noise: float, order: int) -> Scatter:
-    """Given the points, the bias is the noiseless fit's gap and the spread is its standard error."""
+def _of_chain(chain: Chain, noise: float, order: int) -> tuple[Scatter, float]:
+    """Given the points, the bias is the noiseless fit's gap and the spread is its standard error.
+
+    Also the RMS of the bounds on those gaps' rounding.
+    """
     place = chain.model.all_terms.orders.index(order)
-    values = dict(zip(QUANTITIES, Estimate(*chain.quantities()[..., place]).cleaned(), strict=True))
+    estimate = Estimate(*chain.quantities()[..., place])
+    values = dict(zip(QUANTITIES, estimate.cleaned(), strict=True))
+    rounding = float(norm(estimate.error[QUANTITIES.index("gap")])) / math.sqrt(len(values["gap"]))
     gaps, spreads = values["gap"], chain.model.with_fixed(chain.penalised.deviation)[:, place]
     from_points = float(norm(gaps - gaps.mean())) / math.sqrt(len(gaps) - 1) if len(gaps) > 1 else 0.0
     std = math.hypot(from_points, noise * float(norm(spreads)) / math.sqrt(len(spreads)))
     scatter = Scatter(float(gaps.mean()), std, float(values["gap_truncation"][0]))
     if len(gaps) == 1 or not scatter.rmse:
-        return scatter
+        return scatter, rounding
     # A root has half the relative error of its square, so this is two standard errors of it.
     squares = (np.hypot(gaps, noise * spreads) / scatter.rmse) ** 2
-    return scatter._replace(doubt=scatter.rmse * float(squares.std(ddof=1)) / math.sqrt(len(gaps)))
+    return scatter._replace(doubt=scatter.rmse * float(squares.std(ddof=1)) / math.sqrt(len(gaps))), rounding
 
 
 def _simulated(cell: Cell, order: int) -> Scatter | InputError:
@@ -287,6 +306,12 @@ def _checked_term(experiment: Experiment, term: int) -> str:
         raise SettingError("sampling.variables", "advise works in one variable")
     if not 0 <= term <= MAX_DEGREE:
         raise InputError(f"--term must be from 0 to the degree limit of {MAX_DEGREE}, not {term}")
+    if any(sum(powers) == term for each in experiment.cells for powers, _ in each.fixed):
+        raise SettingError("fixed", f"holds the coefficient of power {term}, so there is nothing to estimate")
+    chosen = experiment.config.get("terms")
+    is_left_out = term not in chosen if isinstance(chosen, list) else chosen == ("odd", "even")[term % 2]
+    if is_left_out and "terms" not in experiment.axes:
+        raise SettingError("terms", f"leaves out the power {term}, so there is nothing to estimate")
     terms = Terms(1, (term,))
     if not target.taylor(terms).anchor[0].is_finite():
         raise SettingError("target", missing_derivative(target, term).split(", so")[0] + " to estimate")
