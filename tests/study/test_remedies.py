@@ -139,3 +139,22 @@ def test_only_least_squares_has_its_standard_error(changes, is_known):
     result = taylorfit.run(EXP | {"noise": 0.1, "sampling": {"distribution": "grid", "n": 21}} | changes)
     expected = 0.1 * np.linalg.norm(np.linalg.pinv(np.vander(np.linspace(-1, 1, 21), 3, increasing=True)), axis=1)
     assert result.coefficients.values("std_error") == (pytest.approx(expected) if is_known else [None] * 3)
+
+
+@pytest.mark.parametrize("low", [1, 1e-9])
+def test_a_narrower_window_keeps_its_end_at_the_center(low):
+    config = {"target": "1/x", "degree": 1, "center": low, "sampling": {"low": low, "high": 1e6}}
+    assert f"on [{low:g}, 500000]" in words(taylorfit.run(config))
+
+
+def test_no_window_is_offered_that_could_move_an_extremum():
+    config = {"target": "cos(x) + x/9", "degree": 2, "center": "max"}
+    trials = taylorfit.run(config).facts["remedies"]["trials"]
+    assert [trial["change"] for trial in trials] == ["at degree 4"]
+
+
+def test_a_gap_with_no_right_digit_gets_neither_cause_nor_remedy():
+    sampling = {"low": 1000, "high": 1000.001}
+    result = taylorfit.run({"target": "log(x)", "degree": 3, "center": 1, "sampling": sampling, "loss": "absolute"})
+    before, after = words(result).split("no right digit of the gap in")
+    assert after.startswith(" the constant") and "the constant" not in before + after.partition(".")[2]

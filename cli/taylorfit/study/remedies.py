@@ -39,6 +39,8 @@ _FREE_STEPS = 100
 """Of a trial on an objective, each of which also costs its derivatives."""
 _MORE_POINTS = 16
 """A factor that quarters the scatter, which one draw is likely to show."""
+_QUOTED = 1e-3
+"""The relative error that an outcome may have, as it is quoted to three digits."""
 _CLOSED_FORM = Optimizer("closed_form", "closed_form")
 
 
@@ -48,6 +50,7 @@ class Change(NamedTuple):
     settings: dict[str, Any]
     """The dotted keys that make the change, as `--set` takes them."""
     cell: Cell
+    is_window: bool = False
 
 
 class _Trials:
@@ -171,7 +174,7 @@ def _lower_rate(fit: dict[str, Any]) -> float:
 
 def _gap_remedies(cell: Cell, rows: Table, config: dict[str, Any], trials: _Trials) -> dict[str, Any]:
     """The largest gap after each change that bears on its causes. With repeats, the RMS gap."""
-    sizes = np.nan_to_num(rows["rmse"] if cell.repeats else rows["gap"])
+    sizes = np.nan_to_num(rows["rmse"] if cell.repeats else rows["gap"]) * (rows["gap_digits"] > 0)
     place = int(np.abs(sizes).argmax())
     if not sizes[place]:
         return {}
@@ -189,8 +192,10 @@ def _gap_remedies(cell: Cell, rows: Table, config: dict[str, Any], trials: _Tria
     outcomes = []
     changes = {change.words: change for cause in causes for change in _changes(cause, cell, row["order"])}
     for change in changes.values():
+        if config.get("center") in ("min", "max") and change.is_window:
+            continue  # another window may have another extremum, and so other terms
         chain = trials.run(change.cell)
-        if chain and set(chain.statuses) == {"ok"} and math.isfinite(gap := _gap(chain, powers, measure)):
+        if chain and set(chain.statuses) == {"ok"} and math.isfinite(gap := _gap(chain, powers, measure, now)):
             settings = _without_step(config, change) | change.settings | base
             outcomes.append({"change": change.words, "set": settings, "value": gap})
     found = {"optimizer": row["optimizer"], "term": row["term"], "measure": measure, "now": now, "trials": outcomes}
@@ -213,9 +218,13 @@ def _has_same_limit(cell: Cell) -> bool:
     return isinstance(cell.source, Plan) and cell.loss.name == "squared" and not cell.ridge
 
 
-def _gap(chain: Chain, powers: tuple[int, ...], measure: str) -> float:
+def _gap(chain: Chain, powers: tuple[int, ...], measure: str, now: float) -> float:
+    """NaN where rounding hides the digits that would be quoted, unless the gap has all but closed."""
     place = chain.model.all_terms.index[powers]
-    gaps = Estimate(*chain.quantities()[:, QUANTITIES.index("gap"), :, place]).cleaned()
+    found = Estimate(*chain.quantities()[:, QUANTITIES.index("gap"), :, place])
+    gaps = found.cleaned()
+    if found.error.max() > _QUOTED * max(np.abs(gaps).max(), _QUOTED * abs(now)):
+        return math.nan
     return math.hypot(*gaps) / math.sqrt(len(gaps)) if measure == "rmse" else float(gaps[0])
 
 
@@ -304,7 +313,7 @@ def _window(cell: Cell, factor: float) -> Iterator[Change]:
         words = "on [{low:.15g}, {high:.15g}]".format(**values[0])
     else:
         words = "with {} {:.15g}".format(*next(iter(values[0].items())))
-    yield Change(words, settings, replace(cell, source=replace(cell.source, distributions=news)))
+    yield Change(words, settings, replace(cell, source=replace(cell.source, distributions=news)), is_window=True)
 
 
 def _scaled(distribution: Distribution, factor: float) -> dict[str, float]:
@@ -315,7 +324,10 @@ def _scaled(distribution: Distribution, factor: float) -> dict[str, float]:
     pivot = min(max(constant_float(distribution.center), values["low"]), values["high"])
     # Short decimals, which a user can type, and still right to a thousandth of the width.
     places = 3 - math.floor(math.log10(distribution.bulk[1]))
-    return {key: round(pivot + factor * (values[key] - pivot), places) + 0.0 for key in ("low", "high")}
+    # An end at the pivot stays, so it keeps four digits of its own too: [1, 1e6] must not come to start at 0.
+    finer = max(places, 3 - math.floor(math.log10(abs(pivot) or 1)))
+    ends = {key: pivot + factor * (values[key] - pivot) for key in ("low", "high")}
+    return {key: round(end, finer if end == pivot else places) + 0.0 for key, end in ends.items()}
 
 
 def _with_settings(distribution: Distribution, values: dict[str, float]) -> Distribution:
