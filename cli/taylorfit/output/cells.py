@@ -104,8 +104,8 @@ def gap_steps(coefficients: Table) -> Floats:
 
 
 def main_causes(coefficients: Table) -> list[str]:
-    """Each row's largest step, or nothing where the gap is 0 or missing."""
+    """Each row's largest step, or nothing where the gap is 0, missing or has no right digit."""
     gap = coefficients["gap"]
     names = np.array([*CAUSES, UNSPLIT])[np.nan_to_num(abs(gap_steps(coefficients))).argmax(axis=0)]
-    names = np.where(abs(gap) > 0, names, "")
+    names = np.where((abs(gap) > 0) & (coefficients.columns.get("gap_digits") != 0), names, "")
     return np.where(coefficients.columns.get("std", 0) > abs(gap), SCATTER, names).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
-from taylorfit.output.estimates import data_verdict, estimate_columns, show_derived, show_estimates, show_predictions
+from taylorfit.output.estimates import estimate_columns, show_derived, show_estimates, show_predictions
 from taylorfit.output.minimax import is_minimax, max_error_lines
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
 from taylorfit.output.prediction import show_error_table
@@ -77,8 +77,7 @@ def _show_run(screen: Screen, result: Result) -> None:
         _show_sweep(screen, result)
     else:
         _show_fits(screen, result)
-    is_estimated = "data" in result.facts and not has_values(result.coefficients, "gap")
-    for paragraph in data_verdict(result) if is_estimated else verdict(result):
+    for paragraph in verdict(result):
         screen.say(paragraph)
 
 

@@ -20,6 +20,7 @@ from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target
 from taylorfit.lstsq.exact import DependentTermsError
 from taylorfit.lstsq.solve import solve
+from taylorfit.lstsq.tolerances import Accuracy
 from taylorfit.polynomial.balls import all_finite, computing
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, Task
@@ -46,7 +47,9 @@ def evaluate_task(task: Task, request: Request) -> Tally:
     return tally.joined()
 
 
-def chains_of(batch: Batch, run: Runner = run_engine, finds_limit: bool = True) -> Iterator[tuple[Group, list[Chain]]]:
+def chains_of(
+    batch: Batch, run: Runner = run_engine, finds_limit: bool = True, accuracy: type[Accuracy] = Accuracy
+) -> Iterator[tuple[Group, list[Chain]]]:
     """Each group's chains, one for each optimizer. A chain's runs go cell by cell, and within that repeat by repeat."""
     if batch.cell.accuracy:
         from taylorfit.study.accuracy import at_lowest_degrees
@@ -73,7 +76,7 @@ def chains_of(batch: Batch, run: Runner = run_engine, finds_limit: bool = True) 
             optimizers.append((optimizer, None if rates[0] is None else np.repeat(np.array(rates, float), repeats)))
         questions.append(Question(model, group.cells[0].loss, rows, optimizers, batch.cell.precision))
     try:
-        chains = explain(measure, datasets, questions, batch.cell.repeats or 1, run, finds_limit)
+        chains = explain(measure, datasets, questions, batch.cell.repeats or 1, run, finds_limit, accuracy)
         yield from zip(batch.groups, chains, strict=True)
     except DependentTermsError:
         largest = max((model.terms for model in models), key=lambda terms: terms.count)
