@@ -1,9 +1,13 @@
 """A batch of curves must give what each gives alone."""
 
+import json
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import taylorfit
+from taylorfit.commands.group import taylorfit as command
 from taylorfit.study import curves
 
 
@@ -63,3 +67,13 @@ def test_chosen_rows_take_their_part_of_the_covariance(tmp_path, keys):
     weighted = np.linalg.solve(matrix[np.ix_(rows, rows)], design).T
     fitted = taylorfit.run({"data": data, "degree": 1}).coefficients["fitted"][-2:]
     assert fitted == pytest.approx(np.linalg.solve(weighted @ design, weighted @ y[rows]), rel=1e-12)
+
+
+def test_dates_stay_dates_in_a_sweep_and_a_prediction(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "d.csv").write_text("day,v\n" + "".join(f"2024-03-0{1 + n},{n * n}\n" for n in range(6)))
+    days = ["2024-03-02", "2024-03-03"]
+    result = taylorfit.run({"name": "d", "data": "d.csv", "degree": 2, "sweep": {"center": days}}, out="results")
+    assert result.fits["center"].tolist() == days
+    printed = CliRunner().invoke(command, ["predict", "d", "--at", "2024-03-04", "--format", "json"]).stdout
+    assert [row["fitted"] for row in json.loads(printed)["predictions"]] == pytest.approx([9, 9])

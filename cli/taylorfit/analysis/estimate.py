@@ -88,7 +88,8 @@ def estimate(
     at the points to the errors that all of them share, (errors, n).
     """
     offsets = offsets if offsets.ndim == 3 else offsets[None]
-    errors = np.atleast_2d(1.0 if sigma is None else sigma) * np.ones(labels.shape[1])
+    errors = np.atleast_2d(np.asarray(1.0 if sigma is None else sigma, float))
+    errors = np.broadcast_to(errors, (len(errors), labels.shape[1]))
     points = _Points(offsets, labels, errors, sigma is not None or covariance is not None, known or Known())
     if covariance is not None:
         points, shared = _with_covariance(points, covariance, shared)
@@ -103,17 +104,19 @@ def estimate(
     for start in range(0, len(labels), _BATCH):
         batch = points.curves(slice(start, start + _BATCH))
         fit = _fit(batch)
-        near, whole, noise = [fit.posterior], [fit.posterior], fit.belief.noise
-        if len(suspects := np.flatnonzero(_is_suspect(fit) | (shared is not None))):
-            near, whole = ([fit.posterior[at : at + 1] for at in range(len(noise))] for _ in range(2))
-        for curve in suspects:
-            own = fit if len(noise) == 1 else _fit(batch.curves(slice(curve, curve + 1)))
-            own, left_out = _refined(own, shared)
-            near[curve], whole[curve], noise[curve] = _narrowed(own).posterior, own.posterior, own.belief.noise[0]
+        noise, done = fit.belief.noise.copy(), 0
+        for curve in np.flatnonzero(_is_suspect(fit) | (shared is not None)).tolist():
+            one = slice(curve, curve + 1)
+            own, left_out = _refined(_fit(batch.curves(one)) if shared and len(noise) > 1 else fit.curves(one), shared)
+            before = [fit.posterior[done:curve]] * (done < curve)
+            nears += [*before, _narrowed(own).posterior]
+            wholes += [*before, own.posterior]
+            noise[curve], done = own.belief.noise[0], curve + 1
             if len(left_out):
-                outliers[start + int(curve)] = left_out
-        nears += near
-        wholes += whole
+                outliers[start + curve] = left_out
+        rest = [fit.posterior[done:]] * (done < len(noise))
+        nears += rest
+        wholes += rest
         noises.append(noise)
     first = _joined(nears)
     is_same = all(one is other for one, other in zip(nears, wholes, strict=True))
@@ -161,13 +164,24 @@ class _Points(Struct, frozen=True):
         arrays = {"offsets": self.offsets, "labels": self.labels, "sigma": self.sigma, "shared": self.shared}
         return replace(self, **{name: own[..., chosen] for name, own in arrays.items() if own is not None})
 
+    @property
+    def own_sigma(self) -> Floats:
+        """With just one column where it is the same for all points, so that a long curve needs no copies of it."""
+        return self.sigma if self.sigma.strides[1] else self.sigma[:, :1]
+
+    @property
+    def count(self) -> Indices:
+        """Of the points in use, (curves, 1)."""
+        is_used = np.isfinite(self.own_sigma)
+        return is_used.sum(axis=1, keepdims=True) * (self.sigma.shape[1] // is_used.shape[1])
+
     def whiten(self, values: Floats) -> Floats:
         """Of shape (curves, any, n), to errors that are independent and of the size of the least `sigma`."""
-        weights = (self.sigma.min(axis=1, keepdims=True) / self.sigma)[:, None]
+        weights = (self.own_sigma.min(axis=1, keepdims=True) / self.own_sigma)[:, None]
         values = values if (weights == 1).all() else values * weights
         if self.drift:
             later = (values[..., 1:] - self.drift * values[..., :-1]) / math.sqrt(1 - self.drift**2)
-            values = np.concatenate([values[..., :1], later * (weights[..., 1:] > 0)], axis=-1)
+            values = np.concatenate([values[..., :1], later * (self.sigma[:, None, 1:] < np.inf)], axis=-1)
         return values if self.decorrelation is None else values @ self.decorrelation
 
 
@@ -185,18 +199,27 @@ class _Fit(NamedTuple):
     smoother: Callable[[Floats], Floats]
     """The series that other labels, (any, n), would give for the first curve under the same envelopes."""
 
+    def curves(self, chosen: slice) -> "_Fit":
+        return self._replace(
+            points=self.points.curves(chosen),
+            posterior=self.posterior[chosen],
+            belief=Belief(*(own[chosen] for own in self.belief)),
+            **{name: getattr(self, name)[chosen] for name in ("curve", "residuals", "leverage", "is_cut_short")},
+        )
+
 
 def _fit(points: _Points) -> _Fit:
     offsets, known, n = points.offsets, points.known, points.labels.shape[1]
     terms = Terms.up_to(_ORDERS[offsets.shape[1] - 1], offsets.shape[1])
     box = _hull(offsets, known)
     kept, span, base = _span(terms, box, known)
-    is_used = np.isfinite(points.sigma)
-    unit = np.abs(points.labels * is_used).max(axis=1, keepdims=True)
+    is_used, counts = np.isfinite(points.own_sigma), points.count
+    labels = points.labels if is_used.all() else points.labels * is_used
+    unit = np.maximum(labels.max(axis=1, keepdims=True), -labels.min(axis=1, keepdims=True))
     unit = np.exp2(np.frexp(unit)[1] - 1.0)  # a power of two, which divides exactly
     base = base * np.ones_like(unit)
     if kept[0] == 0:
-        base[:, 0] += np.sum(points.labels * is_used, axis=1) / is_used.sum(axis=1)
+        base[:, 0] += labels.sum(axis=1) / counts[:, 0]
 
     def blocks() -> Iterator[tuple[_Points, Floats]]:
         size = n if points.decorrelation is not None else _BLOCK
@@ -207,16 +230,21 @@ def _fit(points: _Points) -> _Fit:
     whole = list(blocks()) if n <= _BLOCK or points.decorrelation is not None else []
 
     def values(series: Floats) -> Floats:
-        return np.concatenate([series @ rows for _, rows in whole or blocks()], axis=-1)
+        found = np.empty((*series.shape[:2], n))
+        for start, (_, rows) in zip(range(0, n, _BLOCK), whole or blocks(), strict=False):
+            np.matmul(series, rows, out=found[..., start : start + rows.shape[2]])
+        return found
 
     labels = points.labels - (values(base[:, None])[:, 0] if known.fixed else base[:, :1])
-    labels = points.whiten(labels[:, None] / unit[:, None])[:, 0]
-    least = points.sigma.min(axis=1)
+    labels /= unit
+    labels = points.whiten(labels[:, None])[:, 0]
+    least = points.own_sigma.min(axis=1)
 
     def designs() -> Iterator[Floats]:
         for part, rows in whole or blocks():
             design = part.whiten(rows if len(kept) == terms.count else span @ rows)
-            yield design if whole else design * (least / part.sigma.min(axis=1))[:, None, None]
+            scale = (least / part.own_sigma.min(axis=1))[:, None, None]
+            yield design if (scale == 1).all() else design * scale
 
     design, reduced, rest = (next(designs()), labels, 0.0) if whole else _reduced(designs, labels)
     found = orthogonal_scores(design, span, reduced)
@@ -224,8 +252,7 @@ def _fit(points: _Points) -> _Fit:
     # The labels' rounding need not average out, so the floor is on the noise of their mean.
     floor = EPSILON / 4 * found.seen.max(axis=1) * np.ones(len(unit))
     stated = least / unit[:, 0] if points.is_stated else None
-    count = int(is_used[0].sum())
-    belief = believe(found, terms, kept, count, floor, stated)
+    belief = believe(found, terms, kept, int(counts[0, 0]), floor, stated)
 
     def smoother(others: Floats) -> Floats:
         white = points.whiten(others[None])[0]
@@ -245,10 +272,11 @@ def _fit(points: _Points) -> _Fit:
     )
     curve = values(posterior.series()[:, None])[:, 0]
     noise = belief.noise * unit[:, 0]
-    residuals = points.whiten((points.labels - curve)[:, None])[:, 0] / noise[:, None]
+    residuals = points.whiten(np.subtract(points.labels, curve, out=labels)[:, None])[:, 0]
+    residuals /= noise[:, None]
     leverage = (belief.signal[:, None] @ found.directions**2)[:, 0] if whole else np.zeros((curves, 1))
     is_last = terms.table.sum(axis=1)[kept] > terms.degree * 0.8
-    jacobian = np.log(np.where(is_used, least[:, None] / points.sigma, 1)).sum(axis=1)
+    jacobian = np.log(np.where(is_used, least[:, None] / points.own_sigma, 1)).sum(axis=1)
     jacobian -= (n - 1) / 2 * math.log(1 - points.drift**2)
     belief = belief._replace(noise=noise / least, evidence=belief.evidence + jacobian)
     is_cut_short = belief.signal[:, is_last].mean(axis=1) > 0.5
@@ -349,8 +377,8 @@ def _values(posterior: Posterior, series: Floats, offsets: Floats) -> Floats:
 
 
 def _is_suspect(fit: _Fit) -> np.ndarray:
-    scores = np.maximum(_drift_score(fit), np.abs(_unevenness(fit)[0]).max(axis=1))
-    return fit.is_cut_short | (scores > _ALARM) | (_surprise(fit).max(axis=1) > _outlier_score(fit) - 0.7)
+    scores = np.maximum(_drift_score(fit), np.abs(_unevenness(fit)).max(axis=1))
+    return fit.is_cut_short | (scores > _ALARM) | (_surprise(fit, worst_only=True)[:, 0] > _outlier_score(fit) - 0.7)
 
 
 def _refined(fit: _Fit, shared: Callable[[Floats], Floats] | None) -> tuple[_Fit, Indices]:
@@ -367,10 +395,12 @@ def _refined(fit: _Fit, shared: Callable[[Floats], Floats] | None) -> tuple[_Fit
     return _with_drift(uneven), np.flatnonzero(np.isinf(uneven.points.sigma[0]))
 
 
-def _surprise(fit: _Fit) -> Floats:
+def _surprise(fit: _Fit, worst_only: bool = False) -> Floats:
     """The normal score of each residual, against a curve and a noise that are estimated without it."""
-    squares = fit.residuals**2 / (1 - fit.leverage)
-    count = np.isfinite(fit.points.sigma).sum(axis=1, keepdims=True)
+    squares, count = fit.residuals**2, fit.points.count
+    squares /= 1 - fit.leverage
+    if worst_only:  # the score grows with the square
+        squares = squares.max(axis=1, keepdims=True)
     freedom = np.maximum(count - fit.belief.signal.sum(axis=1, keepdims=True) - 1, 1)
     others = np.vecdot(fit.residuals, fit.residuals)[:, None] - squares
     others = np.maximum(others / freedom, 1e-6)
@@ -414,22 +444,34 @@ def _without_outliers(fit: _Fit) -> _Fit:
     return _fit(replace(points, sigma=np.where(is_out, np.inf, points.sigma))) if is_out.any() else fit
 
 
-def _unevenness(fit: _Fit) -> tuple[Floats, Floats]:
-    """Normal scores for a trend and a bend of the noise's size along each variable, and those shapes themselves."""
-    offsets = fit.points.offsets
-    trend = offsets - offsets.mean(axis=2, keepdims=True)
-    trend = trend / (np.abs(trend).max(axis=2, keepdims=True) + 1e-300)
-    shapes = np.concatenate([trend, trend**2 - np.mean(trend**2, axis=2, keepdims=True)], axis=1)
-    sizes = np.abs(fit.residuals) / np.sqrt(1 - fit.leverage)
-    sizes = sizes - sizes.mean(axis=1, keepdims=True)
-    spread = np.sqrt(np.vecdot(shapes, shapes) * np.mean(sizes**2, axis=1, keepdims=True))
-    return np.vecdot(shapes, sizes[:, None]) / (spread + 1e-300) * (not fit.points.is_stated), shapes
+def _shapes(offsets: Floats) -> Iterator[Floats]:
+    """A trend along each variable, then a bend, which overwrites it."""
+    shape = offsets - offsets.mean(axis=2, keepdims=True)
+    shape /= np.maximum(shape.max(axis=2, keepdims=True), -shape.min(axis=2, keepdims=True)) + 1e-300
+    yield shape
+    shape **= 2
+    shape -= shape.mean(axis=2, keepdims=True)
+    yield shape
+
+
+def _unevenness(fit: _Fit) -> Floats:
+    """Normal scores for those shapes in the noise's size."""
+    if fit.points.is_stated:
+        return np.zeros((len(fit.residuals), 1))
+    sizes = np.abs(fit.residuals)
+    sizes /= np.sqrt(1 - fit.leverage)
+    sizes -= sizes.mean(axis=1, keepdims=True)
+    variance = np.vecdot(sizes, sizes)[:, None] / sizes.shape[1]
+    shapes = _shapes(fit.points.offsets)
+    return np.hstack(
+        [np.vecdot(own, sizes[:, None]) / (np.sqrt(np.vecdot(own, own) * variance) + 1e-300) for own in shapes]
+    )
 
 
 def _noise_shape(fit: _Fit) -> Floats:
     """A quadratic for log σ, by Fisher scoring on the squared residuals."""
     is_used = np.isfinite(fit.points.sigma[0])
-    shapes = np.vstack([np.ones(len(is_used)), _unevenness(fit)[1][0]])
+    shapes = np.vstack([np.ones(len(is_used)), *(shape[0].copy() for shape in _shapes(fit.points.offsets))])
     squares = (fit.residuals**2 / (1 - fit.leverage))[0]
     inverse, logs = np.linalg.pinv(shapes @ shapes.T), np.zeros(len(is_used))
     for _ in range(8):
@@ -438,7 +480,7 @@ def _noise_shape(fit: _Fit) -> Floats:
 
 
 def _with_uneven_noise(fit: _Fit) -> _Fit:
-    if fit.is_cut_short[0] or np.abs(_unevenness(fit)[0]).max() <= _ALARM or _drift_score(fit)[0] > 2 * _ALARM:
+    if fit.is_cut_short[0] or np.abs(_unevenness(fit)).max() <= _ALARM or _drift_score(fit)[0] > 2 * _ALARM:
         return fit
     trial = _fit(replace(fit.points, sigma=fit.points.sigma * _noise_shape(fit)))
     return trial if trial.belief.evidence > fit.belief.evidence + 2 * _DECISIVE else fit

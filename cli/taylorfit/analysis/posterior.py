@@ -24,6 +24,10 @@ COMPONENTS = 32
 """Envelopes that stand for the whole average, each for an equal share of it."""
 _UNSEEN = 1e-12
 """A polynomial of unit size that is this small on the points vanishes there but for rounding."""
+_WELL_SEEN = 1e-4
+"""Where no polynomial is smaller than this beside the best seen, QR finds them to 12 digits."""
+_NEARLY_EXACT = 1e-6
+"""Labels whose noise is under this share of them need the further digits of Gram–Schmidt."""
 _CERTAIN = 1e7
 """Degrees of freedom that a known noise counts for."""
 _DOUBT = 0.01
@@ -118,8 +122,12 @@ def chebyshev_rows(terms: Terms, box: Floats, offsets: Floats) -> Floats:
     """Each term's values, (curves, terms, m), at offsets of shape (curves, variables, m)."""
     low, high = box[:, 0, :, None], box[:, 1, :, None]
     unit = (offsets - (low + high) / 2) / ((high - low) / 2)
-    tables = np.polynomial.chebyshev.chebvander(unit, terms.degree).transpose(1, 3, 0, 2)
-    return terms.tensor_values(list(tables)).swapaxes(0, 1)
+    tables, twice = np.empty((terms.degree + 1, *unit.shape)), 2 * unit
+    tables[0], tables[1] = 1, unit
+    for before, last, new in zip(tables, tables[1:], tables[2:], strict=False):  # in place, unlike `chebvander`
+        np.multiply(last, twice, out=new)
+        new -= before
+    return terms.tensor_values(list(tables.transpose(2, 0, 1, 3))).swapaxes(0, 1)
 
 
 def taylor_rows(terms: Terms, box: Floats, powers: Indices, at: Floats | float = 0.0) -> Floats:
@@ -205,7 +213,39 @@ class Scores(NamedTuple):
 
 
 def orthogonal_scores(design: Floats, span: Floats, labels: Floats) -> Scores:
-    """Gram–Schmidt, twice over, on the series `span`, whose values at the points are the rows of `design`."""
+    """For the series `span`, whose values at the points are the rows of `design`."""
+    if quick := _by_qr(design, span):
+        found = _scores(*quick, labels)
+        if (found.leftover > _NEARLY_EXACT**2 * np.vecdot(labels, labels)).all():
+            return found
+    return _scores(*_by_gram_schmidt(design, span), labels)
+
+
+def _scores(basis: Floats, directions: Floats, seen: Floats, labels: Floats) -> Scores:
+    scores, rest = np.zeros(()), labels[None] if len(directions) == 1 else labels[:, None]
+    for _ in range(2):
+        step = rest @ directions.mT
+        scores, rest = scores + step, rest - step @ directions
+    return Scores(basis, directions, seen, scores.reshape(len(labels), -1), np.vecdot(rest, rest).ravel())
+
+
+def _by_qr(design: Floats, span: Floats) -> tuple[Floats, Floats, Floats] | None:
+    """With designᵀ = Q·R, the series R⁻ᵀ·span have the values Qᵀ. None unless the points see them all well."""
+    if design.shape[2] <= design.shape[1]:
+        return None
+    q, r = np.linalg.qr(design.mT)
+    diagonal = r.diagonal(axis1=1, axis2=2)[..., None]
+    if not (np.abs(diagonal) > _WELL_SEEN * np.abs(diagonal).max(axis=1, keepdims=True)).all():
+        return None
+    basis = np.linalg.inv(r).mT @ span
+    seen = 1 / np.sqrt(np.vecdot(basis, basis))
+    if not (seen > _WELL_SEEN * seen.max(axis=1, keepdims=True)).all():
+        return None
+    return basis * (np.sign(diagonal) * seen[..., None]), q.mT * np.sign(diagonal), seen
+
+
+def _by_gram_schmidt(design: Floats, span: Floats) -> tuple[Floats, Floats, Floats]:
+    """Twice over. A polynomial that the points do not see has no part in the later ones."""
     curves, count, points = design.shape
     rows = np.concatenate([design, np.broadcast_to(span, (curves, *span.shape[-2:]))], axis=2)
     duals = np.zeros_like(design)
@@ -219,12 +259,7 @@ def orthogonal_scores(design: Floats, span: Floats, labels: Floats) -> Scores:
         duals[:, place] = row[:, 0, :points] * ((square > least) / (square + 1e-300))
     values = rows[..., :points]
     seen = np.sqrt(np.vecdot(values, values)) * duals.any(axis=2)
-    directions = duals * seen[..., None]
-    scores, rest = 0.0, labels[:, None]
-    for _ in range(2):
-        step = rest @ directions.mT
-        scores, rest = scores + step, rest - step @ directions
-    return Scores(rows[..., points:], directions, seen, scores[:, 0], np.vecdot(rest, rest)[:, 0])  # type: ignore[index]
+    return rows[..., points:], duals * seen[..., None], seen
 
 
 class Belief(NamedTuple):
@@ -240,29 +275,40 @@ class Belief(NamedTuple):
     """The logarithm of the marginal likelihood, up to a constant."""
 
 
+@lru_cache(maxsize=8)
+def _free_envelopes(terms: Terms, kept: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
+    """The squares for these terms, unbounded up to the slopes; the slopes' own mean square; and the log priors."""
+    squares, prior = _envelopes(terms)
+    squares, degrees = squares[:, kept], terms.table[list(kept)].sum(axis=1)
+    slopes = squares[:, degrees == 1].sum(axis=1) / max(np.count_nonzero(degrees == 1), 1)
+    return np.ascontiguousarray(np.where(degrees <= 1, 1e60, squares)), slopes, prior
+
+
 def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Floats, stated: Floats | None) -> Belief:
     """`kept` are the terms that the polynomials stand for, and `count` the number of labels. The noise is at least
     `floor`, and is `stated` unless the labels clearly scatter more.
     """
-    squares, prior = _envelopes(terms)
-    seen, scores = found.seen, found.scores
-    is_flat = (terms.table.sum(axis=1)[kept] <= 1) & (seen > 0)
+    squares, slope_squares, prior = _free_envelopes(terms, tuple(kept.tolist()))
+    seen, scores, degrees = found.seen, found.scores, terms.table[kept].sum(axis=1)
+    is_flat, is_slope = (degrees <= 1) & (seen > 0), degrees == 1
     # Envelopes are in units of the noise of the best seen score. A slope that the points cannot see is unbounded.
     best = seen.max(axis=1, keepdims=True) + 1e-300
-    is_slope = terms.table.sum(axis=1)[kept] == 1
-    slope_squares = squares[:, kept[is_slope]]
-    squares = np.where(terms.table.sum(axis=1)[kept] <= 1, 1e60, squares[:, kept])
     visible = np.where(is_flat, 0, seen / best) ** 2
-    noise_share = 1 / (1 + squares * visible[:, None])
+    noise_share = squares * visible[:, None]  # the large arrays are worked on in place, which halves the time
+    noise_share += 1
+    np.reciprocal(noise_share, out=noise_share)
     freedom = np.maximum(count - is_flat.sum(axis=1, keepdims=True), 1e-3) * np.ones((len(scores), 1))
     energy = np.where(is_flat, 0, scores**2)
     total = energy @ noise_share[0].T if len(seen) == 1 else (noise_share @ energy[..., None])[..., 0]
     total += found.leftover[:, None]
-    evidence = prior + np.log(noise_share) @ np.full(len(kept), 0.5)
+    evidence = prior + np.log(noise_share, out=noise_share) @ np.full(len(kept), 0.5)
     evidence = evidence - np.log(np.where(is_flat, seen, 1)).sum(axis=1, keepdims=True)
     if stated is None:
-        variance = total / freedom + floor[:, None] ** 2
-        evidence = evidence - freedom / 2 * np.log(variance)
+        variance = np.divide(total, freedom, out=total)
+        variance += floor[:, None] ** 2
+        fitness = np.log(variance)
+        fitness *= -freedom / 2
+        evidence = np.add(fitness, evidence, out=fitness)
     else:
         # The doubted noise is at its likeliest, and pays Occam's factor of 1/√freedom for that.
         known = stated[:, None] ** 2 + floor[:, None] ** 2
@@ -273,17 +319,25 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
         )
         evidence = evidence - (np.tile(total, 2) / variance + freedom * np.log(variance)) / 2
 
+    peak = evidence.max(axis=1, keepdims=True)
+    evidence -= peak
+    shares = np.exp(np.maximum(evidence, -200, out=evidence), out=evidence)
     if is_slope.any():
         # The slopes are not shrunk, but an envelope that foresees their size is the likelier.
-        size = np.mean(scores[:, is_slope] ** 2, axis=1, keepdims=True) / variance + 1
-        foreseen = 1 + slope_squares.mean(axis=1) * np.mean((seen / best)[:, is_slope] ** 2, axis=1, keepdims=True)
-        ratio = size / np.tile(foreseen, 1 if stated is None else 2)
-        evidence += np.log(np.sqrt(ratio) * np.exp(-np.minimum(ratio, 100) / 2) + _STRAY_SLOPE)
+        ratio = np.mean(scores[:, is_slope] ** 2, axis=1, keepdims=True) / variance
+        foreseen = 1 + slope_squares * np.mean((seen / best)[:, is_slope] ** 2, axis=1, keepdims=True)
+        ratio += 1
+        ratio /= foreseen if stated is None else np.tile(foreseen, 2)
+        odds = np.minimum(ratio, 100)
+        odds *= -0.5
+        np.exp(odds, out=odds)
+        odds *= np.sqrt(ratio, out=ratio)
+        odds += _STRAY_SLOPE
+        shares *= odds  # by √ratio·exp(−ratio/2) + _STRAY_SLOPE
 
-    peak = evidence.max(axis=1, keepdims=True)
-    shares = np.cumsum(np.exp(np.maximum(evidence - peak, -100)), axis=1)
+    np.cumsum(shares, axis=1, out=shares)
     marks = (np.arange(COMPONENTS) + 0.5) / COMPONENTS
-    picks = np.array([np.searchsorted(own, marks * own[-1]) for own in shares]).clip(max=shares.shape[1] - 1)
+    picks = np.array(list(map(np.ndarray.searchsorted, shares, marks * shares[:, -1:]))).clip(max=shares.shape[1] - 1)
     noise = np.sqrt(np.take_along_axis(variance, picks, axis=1))
     is_known = (picks < len(prior)) & (stated is not None)
     chosen = (
@@ -321,13 +375,22 @@ def _normal_tail() -> Floats:
 
 def _mixture_ends(means: Floats, spreads: Floats, freedom: Floats, level: float) -> Floats:
     """The central interval of mixtures along axis 1, by bisection in asinh(distance / a typical spread)."""
-    means = np.stack([-means, means])
-    typical = np.sort(np.abs(means[1]) + spreads, axis=1)[:, None, COMPONENTS * 7 // 8] + 1e-300
-    means, spreads = means / typical, np.maximum(spreads / typical, 1e-100)
-    place, step = np.full_like(means[:, :, :1], 4.0), 4.0
+    typical = np.sort(np.abs(means) + spreads, axis=1)[:, None, COMPONENTS * 7 // 8] + 1e-300
+    # `normal_score` in steps of the table, with its constant factors taken out of the loop and the components first.
+    scales = 1 / (np.maximum(spreads / typical, 1e-100) * np.sqrt(freedom))
+    gains = 256 * (8 * freedom + 1) / (8 * freedom + 3) * np.sqrt(freedom)
+    means, scales, gains = (np.moveaxis(np.stack([own, own]), 2, 0).copy() for own in (means / typical, scales, gains))
+    means[:, 0] *= -1
+    place, step = np.full_like(means[0], 4.0), 4.0
     for _ in range(_BISECTIONS):
-        scores = normal_score((np.sinh(place) - means) / spreads, freedom)
-        tails = _normal_tail().take((scores.clip(-8, 8) * 256 + 2048.5).astype(np.intp), mode="clip")
-        place += np.where(tails.sum(axis=2, keepdims=True) > COMPONENTS * (1 - level) / 2, step, -step)
+        student = np.sinh(place) - means
+        student *= scales
+        scores = np.square(student)
+        np.sqrt(np.log1p(scores, out=scores), out=scores)
+        scores *= gains
+        np.copysign(np.minimum(scores, 2048, out=scores), student, out=scores)
+        scores += 2048.5
+        tails = _normal_tail().take(scores.astype(np.intp), mode="clip")
+        place += np.where(tails.sum(axis=0) > COMPONENTS * (1 - level) / 2, step, -step)
         step /= 2
-    return (np.sinh(place) * typical)[:, :, 0] * np.array([-1, 1])[:, None, None]
+    return np.sinh(place) * typical[:, 0] * np.array([-1, 1])[:, None, None]

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -39,21 +40,25 @@ def predict_command(
     from taylorfit.output.export import chosen_fit
     from taylorfit.study.predictions import predict
 
-    asked = [
-        [_number("--at" if points else "--inverse", part) for part in text.split(",")] for text in points or values
-    ]
     result, wishes = open_result(reference, out), wishes_of(cells, optimizer)
+    option, clock = ("--at", result.facts.get("clock")) if points else ("--inverse", None)
+    asked = [[_number(option, part, clock) for part in text.split(",")] for text in points or values]
     if "coefficients" not in result.tables or "fits" not in result.tables:
         raise InputError(f"{result.name} holds no polynomial; predict takes the result of a fit")
     indices = [chosen_fit(result, wishes)] if wishes else range(len(result.fits))
     print_results([predict(result, indices, asked, is_inverse=bool(values))], form)
 
 
-def _number(option: str, text: str) -> float:
+def _number(option: str, text: str, clock: list[Any] | None) -> float:
     from taylorfit.config.nodes import shown
+    from taylorfit.data.times import Clock, read_time
     from taylorfit.expression.parser import parse
     from taylorfit.expression.precise import constant_float
 
+    if moment := read_time(text.strip()):  # and not 2024 − 3 − 1
+        if not clock or Clock(*clock).is_date != moment.is_date:
+            raise InputError(f"{option}: '{shown(text)}' is a date or time, and this result takes a number")
+        return float(Clock(*clock).position(moment))
     try:
         expression = parse(text)
         value = math.nan if expression.names else constant_float(expression)

@@ -52,5 +52,6 @@ def _fault(result: Result, strict: bool, is_explained: bool) -> str | None:
         return None
     first = bad[0]
     others = f" (the first of {len(bad):,} fits that are not ok)" if len(bad) > 1 else ""
-    ending = f"error: {result.name}: {first['optimizer']} ended as {first['status']}{others}"
+    curve = "".join(f"{key} {first[key]}: " for key in result.facts.get("curves", {}).get("keys", ()))
+    ending = f"error: {result.name}: {curve}{first['optimizer']} ended as {first['status']}{others}"
     return ending if is_explained else f"{ending}: {first['message']}"

@@ -77,6 +77,10 @@ def describe(experiment: Experiment) -> dict[str, Any]:
             "rows": len(source.y),
             "digest": source.digest,
         }
+        if len(source.clocks) == len(source.x) == 1 and all(
+            data.clocks == source.clocks for data in data_sets(experiment)
+        ):
+            facts["clock"] = list(*source.clocks.values())
         if size := len(source.curve):
             count = len({cell.coordinates[:size] for cell in experiment.cells})
             facts["curves"] = {"keys": list(experiment.axes[:size]), "count": count}

@@ -160,3 +160,12 @@ def test_a_jump_away_from_the_center_is_left_out_of_the_window():
     x = np.linspace(-1, 1, 200)
     found = intervals(x, x + (x > 0.5) + 0.01 * normal(200))
     assert coverage(found, [0, 1, 0]) == 1 and (found.high - found.low)[0, 1] < 0.2
+
+
+def test_the_quick_factorization_changes_no_interval(monkeypatch):
+    labels = np.exp(X) + 0.01 * np.random.default_rng(0).standard_t(3, (80, len(X)))
+    quick = np.array(intervals(X, labels))
+    alone = np.hstack([np.array(intervals(X, own)) for own in labels])
+    monkeypatch.setattr("taylorfit.analysis.posterior._by_qr", lambda *_: None)
+    assert quick == approx(np.array(intervals(X, labels)), rel=1e-9)
+    assert quick == approx(alone, rel=1e-9)
