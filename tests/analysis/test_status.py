@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+import taylorfit
 from fitting import least_squares, problem_of, verdict
 from taylorfit.analysis.status import relative_distance
 from taylorfit.polynomial.terms import Terms
@@ -117,3 +118,18 @@ def test_features_that_overflow_fail():
 )
 def test_without_an_optimum_the_stopping_test_decides(loss, status):
     assert verdict(problem_of(X, Y, 1, loss), [np.nan] * 2, "newton")[0] == status
+
+
+@pytest.mark.parametrize("model", [{"ridge": 0.01}, {"ridge": 100}, {"minimum_norm": "monomial"}])
+def test_a_coefficient_that_a_penalty_makes_tiny_is_no_dust(model):
+    config = {"target": "exp(x/300)", "sampling": {"low": 200, "high": 600, "n": 3}, "degree": 6} | model
+    result = taylorfit.run(config | {"optimizer": ["closed_form", "gd"]})
+    exact, fitted = result.coefficients["fitted"].reshape(2, -1)
+    assert (result.fits["status"][1] == "ok") == np.allclose(fitted, exact, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("n", [4, 21])
+def test_what_rounding_leaves_of_a_symmetry_is_dust_under_a_ridge_too(n):
+    sampling = {"distribution": "chebyshev", "low": 0.1, "high": 0.5, "n": n}
+    config = {"target": "cos(x - 0.3)", "center": 0.3, "sampling": sampling, "degree": 4, "ridge": 0.01}
+    assert taylorfit.run(config | {"optimizer": "gd"}).fits["status"].tolist() == ["ok"]

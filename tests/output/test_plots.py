@@ -12,6 +12,7 @@ from taylorfit.errors import InputError
 from taylorfit.output.plots.curves import before_after_picture, fit_picture
 from taylorfit.output.plots.descent import loss_picture
 from taylorfit.output.plots.figures import main_figure, pictures, render_plot, render_plots
+from taylorfit.output.plots.overfitting import errors_picture
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.plots.sheet import Sheet, house_style
 from taylorfit.polynomial.balls import computing
@@ -37,6 +38,10 @@ KINDS = {
     "ridge path": (
         EXP | {"noise": 0.1, "repeats": 3, "sweep": {"ridge": [0, 0.01, 1, 100]}},
         "errors repeats ridge-path sweep-ridge fit gap intervals",
+    ),
+    "long ridge path": (
+        {"target": "exp(x)", "degree": 9, "sweep": {"ridge": [0.1, 1]}},
+        "errors ridge-path sweep-ridge fit gap",
     ),
     "all failed": ({"target": "log(x)", "sweep": {"degree": [1, 2]}}, ""),
     "objective": (BOWL, "path steps loss"),
@@ -129,6 +134,25 @@ def test_the_loss_plot_has_the_level_that_newton_reaches():
     with computing(), house_style():
         level = loss_picture(Scene(slow)).figure.axes[0].lines[-1].get_ydata()[0]
     assert level == pytest.approx(taylorfit.run(config)["history"]["loss"][-1], rel=1e-10)
+
+
+@pytest.mark.parametrize("rule", ["gd", "sgd"])
+def test_with_repeats_the_loss_plot_has_the_first_repeats_curve_and_level(rule):
+    config = EXP | {"noise": 0.3, "sampling": {"n": 10}}
+    least = taylorfit.run(config).fits["train_rms"][0] ** 2
+    with computing(), house_style():
+        curve, level = (
+            loss_picture(Scene(taylorfit.run(config | {"repeats": 3, "optimizer": rule}))).figure.axes[0].lines
+        )
+    assert [curve.get_ydata()[-1], level.get_ydata()[0]] == pytest.approx([least, least], rel=1e-10)
+
+
+def test_errors_are_drawn_along_the_longer_key_and_say_what_is_left_out():
+    sweep = {"degree": [1, 2, 3, 4, 5], "sampling.n": [8, 10, 20, 40, 80, 160]}
+    with computing(), house_style():
+        sheet = errors_picture(Scene(taylorfit.run({"target": "exp(x)", "sweep": sweep})))
+    assert sheet.title.endswith("sampling.n")
+    assert f"This shows {len(sheet.figure.axes)} of the 5 values of degree." in sheet.remarks
 
 
 def test_users_text_stays_text():

@@ -47,6 +47,11 @@ def test_a_lucky_sample_is_no_optimum_and_scatter_has_no_rate():
     assert "^" not in phrase
 
 
+def test_a_peak_is_named_and_its_fall_is_no_rate_of_growth():
+    assert "furthest from Taylor's at degree 3" in trend("degree", DEGREES, rows([1, 30, 1e4, 1e3, 100, 10]), Draws())
+    assert trend("degree", DEGREES, rows([1, 30, 80, 40, 20, 10]), Draws()) == "grows away from Taylor's: gap 1 to 10"
+
+
 def test_two_points_are_no_trend():
     assert trend("degree", DEGREES[:3], rows([np.nan, 1, 0.1]), Draws()) is None
 

@@ -15,6 +15,7 @@ from taylorfit.engines.objectives import curve_of, smoothing_of
 from taylorfit.engines.problem import PaceForecast, Problem, Runs, Solution
 from taylorfit.engines.rules import rule_of
 from taylorfit.engines.settings import Optimizer
+from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.qr import finite, weights_of
 from taylorfit.polynomial.balls import EPSILON, Floats, times
 from taylorfit.polynomial.batch import pick
@@ -25,6 +26,8 @@ GOAL = 1e-6
 """The relative distance from the optimum within which a run is `ok`."""
 ROUNDING = np.log(64 * EPSILON)
 """The logarithm of the relative error that float64 leaves in a fit's values."""
+_MOST_ROUNDED = 1e-9
+"""A generous bound on how much rounding changes the labels, with that of points far from the origin."""
 
 _OTHER_MINIMUM = "The loss has many minimisers, and this is another than the one the gaps are taken from."
 _TOLERANCE_MET = "The gradient had fallen by the tolerance."
@@ -45,7 +48,8 @@ def judge(
     problem: Problem, optimizer: Optimizer, runs: Runs, solution: Solution, distance: Floats, optimum: Floats
 ) -> tuple[list[str], list[str]]:
     """Each run's status and message. `distance` is F − O and `optimum` is O, in powers, NaN where O is unknown."""
-    relative = np.broadcast_to(relative_distance(distance, optimum, problem.terms, problem.box), len(runs.dataset))
+    relative = relative_distance(distance, optimum, problem.terms, problem.box, _most_dust(problem, runs))
+    relative = np.broadcast_to(relative, len(runs.dataset))
     is_minimal = _is_other_minimum(problem, runs, solution, distance, optimum, relative)
     optimizer = replace(optimizer, batch_size=optimizer.batch_for(problem.n))
     facts = facts_of_runs(solution.columns, solution.pace) if solution.pace else None
@@ -66,7 +70,19 @@ def judge(
     return statuses, messages
 
 
-def relative_distance(distance: Floats, optimum: Floats, terms: Terms, box: Box) -> Floats:
+def _most_dust(problem: Problem, runs: Runs) -> Floats | float:
+    """What rounded labels can add to each coefficient. A ridge or a least norm makes that tiny, and real ones too."""
+    fit = problem.least_squares
+    if not isinstance(fit, LeastSquares) or not (problem.ridge or problem.norm):
+        return math.inf
+    with np.errstate(all="ignore"):
+        label_size = np.abs(fit.chebyshev()).sum(axis=1) + fit.rms
+        return pick(_MOST_ROUNDED * label_size[:, None] * fit.spread, runs.dataset)
+
+
+def relative_distance(
+    distance: Floats, optimum: Floats, terms: Terms, box: Box, most_dust: Floats | float = math.inf
+) -> Floats:
     """Each row's worst |F − O| / |O|, or NaN where O is unknown.
 
     A zero is judged against its neighbours: the largest term of its own and the nearest non-zero orders, as sized at
@@ -84,7 +100,7 @@ def relative_distance(distance: Floats, optimum: Floats, terms: Terms, box: Box)
         solid = np.where(is_solid, size, -np.inf)
         at_edge, as_printed = _neighbours(solid + reach, terms) - reach, _neighbours(solid, terms)
         dust = np.minimum(ROUNDING + amplification + reach + at_edge, np.log(1e-3) + as_printed)
-        is_dust = (size <= dust) & (miss <= resolution)
+        is_dust = (size <= np.fmin(dust, np.log(most_dust))) & (miss <= resolution)
         scale = np.where((optimum == 0) | is_dust, at_edge, size)
         return np.exp((miss - np.where(np.isneginf(scale), -reach, scale)).max(axis=1))
 

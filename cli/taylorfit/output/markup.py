@@ -10,13 +10,7 @@ from taylorfit.output.screen import TITLES
 from taylorfit.output.text import printable
 from taylorfit.study.result import Result, Table
 
-_HEADINGS = TITLES | {
-    "gap_digits": "digits of gap",
-    "std": "std over repeats",
-    "cv_rms": "leave-one-out RMS",
-    "bias_rms": "bias",
-    "spread_rms": "spread",
-}
+_HEADINGS = TITLES | {"gap_digits": "digits of gap", "std": "std over repeats"}
 
 
 def text(words: str) -> str:

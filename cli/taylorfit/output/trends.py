@@ -16,6 +16,8 @@ from taylorfit.study.result import Result, Table
 
 _CLEAR_CHANGE = 1.2
 """Two sizes within this factor count as alike."""
+_PEAK = 10
+"""A size this many times those at both ends is the news, as in double descent."""
 _GOOD_FIT = 0.95
 """The R² that a law needs, on a log scale, to be quoted."""
 _STEEPEST_POWER = 6
@@ -169,6 +171,10 @@ def _course(key: str, places: Floats, sizes: Sizes, word: str, falling: str) -> 
         return f"stays at a distance of about {number(seen[-1], 2)}"
     if _has_valley(sizes):
         return f"{_nearest(key, places, sizes, word)}, then grows"
+    top = int(seen.argmax())
+    if sizes.exceeds(top, 0) and sizes.exceeds(top, -1) and seen[top] > _PEAK * max(seen[0], seen[-1]):
+        peak = f"{key} {setting(float(places[top]))} ({word} {number(seen[top], 2)})"
+        return f"is furthest from Taylor's at {peak}, then falls to {number(seen[-1], 2)}"
     levels_off = sizes.is_level(slice(-max(3, len(seen) // 3), None)) and seen.max() > 2 * seen.min()
     if sizes.exceeds(0, -1):
         return (
@@ -207,6 +213,8 @@ def _rate(key: str, places: Floats, sizes: Sizes) -> str:
         along, values = places[start:], logs[start:]
         if len(values) < 3 or slack[start:].max() > _RATE_SLACK * np.ptp(values):
             continue
+        if (values[-1] - values[0]) * (logs[-1] - logs[0]) <= 0:
+            continue  # The last half runs against the whole.
         power, power_fit = _slope(np.log(along), values) if (along > 0).all() else (0.0, 0.0)
         slope, slope_fit = _slope(along, values)
         if key == "degree" and slope_fit >= _GOOD_FIT and (slope_fit >= power_fit or abs(power) > _STEEPEST_POWER):

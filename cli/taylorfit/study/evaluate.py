@@ -212,11 +212,13 @@ def _notes(chain: Chain) -> Iterator[str]:
 
 
 def _histories(chain: Chain, group: Group, slot: int) -> Iterator[Columns]:
-    """The loss at a few dozen steps of each cell's first repeat."""
+    """The loss at a few dozen steps of each cell's first repeat, and that repeat's least."""
     if (history := chain.solution.history) is None:
         return
-    firsts = history.losses[:, :: len(chain.statuses) // len(group.numbers)]
-    for number, losses in zip(group.numbers, firsts.T, strict=True):
+    firsts = slice(None, None, len(chain.statuses) // len(group.numbers))
+    levels = chain.solution.columns["least_loss"][firsts]
+    for number, losses, level in zip(group.numbers, history.losses.T[firsts], levels, strict=True):
         kept = np.isfinite(losses)
         keys = row_keys([number], int(kept.sum()), slot, chain.optimizer.label)
-        yield keys | {"step": history.steps[kept].astype(float), "loss": losses[kept]}
+        steps = history.steps[kept].astype(float)
+        yield keys | {"step": steps, "loss": losses[kept], "least_loss": np.full(len(steps), level)}
