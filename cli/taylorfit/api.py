@@ -81,7 +81,7 @@ def fit(
     """
     if "data" in keys:
         raise SettingError("data", "does not go with fit, whose data are x and y; use run")
-    inputs = np.asanyarray(x) if getattr(getattr(x, "dtype", None), "kind", "") in ("M", "m") else real_array(x, "x")
+    inputs = _array(x, "x", kinds="fiuMm")
     if inputs.ndim == 2 and inputs.shape[1] > 1 and (len(inputs) > 1 or np.size(y) == 1):
         names = [f"x{number}" for number in range(1, inputs.shape[1] + 1)]
         names = list(x.columns) if hasattr(x, "columns") and all(isinstance(own, str) for own in x.columns) else names
@@ -90,9 +90,9 @@ def fit(
         columns = {"x": inputs}
     label, errors = ("labels" if "y" in columns else "y"), "sigma" + "_" * ("sigma" in columns)
     data: dict[str, Any] = {"x": list(columns), "y": label, "frame": columns}
-    columns[label] = real_array(y, "y")
+    columns[label] = _array(y, "y")
     if sigma is not None:
-        deviations = real_array(sigma, "sigma")
+        deviations = _array(sigma, "sigma")
         columns[errors] = deviations if deviations.ndim else np.broadcast_to(deviations, columns[label].shape)
         data["sigma"] = errors
     data |= {key: keys.pop(key) for key in ("covariance", "systematic", "where") if key in keys}
@@ -158,7 +158,7 @@ def advise(
     """Degrees and windows for the coefficient of power `term`, best first, in `result["candidates"]`."""
     from taylorfit.study.advice import advise
 
-    experiment = load_experiment(*_source(config, overrides), default_degree=max(term, 1))
+    experiment = load_with_frame(partial(load_experiment, default_degree=max(term, 1)), *_source(config, overrides))
     return _stored(advise(experiment, term, tolerance), out, question=[term, tolerance])
 
 
@@ -167,6 +167,12 @@ def load(result: Place, out: Place = "results") -> Result:
     from taylorfit.store.runs import open_result
 
     return Result.of(open_result(os.fspath(result), Path(out)))
+
+
+def _array(values: ArrayLike, name: str, kinds: str = "fiu") -> np.ndarray:
+    """Arrays of these kinds are left for the reader to convert, as it makes its copy."""
+    kind = getattr(getattr(values, "dtype", None), "kind", "O")
+    return np.asanyarray(values) if kind in kinds else real_array(values, name)
 
 
 def _source(config: Config, overrides: Mapping[str, Any] | None) -> tuple[Source, Overrides]:

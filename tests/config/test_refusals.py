@@ -145,7 +145,7 @@ def test_a_refusal_gives_the_file_the_line_and_the_cause(line, says):
         (ALIAS_BOMB, "limit of 1 MB"),
         (BASE + PARAMETER_BOMB, "limit of 10,000 characters"),
         (BASE + PARAMETER_CHAIN, "limit of 40"),
-        ({"target": abs}, "write a function as text"),
+        ({"target": abs}, "only the `target` of `run` may be a callable"),
         ({"sweep": {"seed": range(10**12)}}, "limit of 1 MB"),
     ],
     ids=short,

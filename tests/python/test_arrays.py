@@ -2,6 +2,8 @@
 
 import doctest
 import pickle
+import tempfile
+import tracemalloc
 from fractions import Fraction
 
 import mpmath
@@ -13,6 +15,8 @@ from numpy.testing import assert_allclose
 
 import taylorfit
 from taylorfit import InputError, api, interactive, regressor
+from taylorfit.config.frames import load_with_frame
+from taylorfit.config.load import load_experiment
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 2, 30)
@@ -149,3 +153,41 @@ def test_the_regressor_takes_an_indicator_whose_square_is_itself():
     model = taylorfit.TaylorRegressor().fit(inputs, Y)
     design = (inputs[:, None] ** model.powers_).prod(axis=2)
     assert_allclose(model.predict(inputs), design @ np.linalg.lstsq(design, Y)[0])
+
+
+@pytest.mark.parametrize("kind", ["f8", "f4", "i4"])
+def test_columns_are_copied_once_and_to_no_file(kind, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
+    x = np.arange(500_000).astype(kind)
+    frame = {"x": x, "y": 2 * x, "unused": x}
+    config = {"data": {"frame": frame, "x": "x", "y": "y"}, "degree": 1}
+    tracemalloc.start()
+    try:
+        columns = load_with_frame(load_experiment, config, []).cells[0].source
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5 * 2 * 8 * len(x)
+    x[:] = 0
+    assert columns.x[0, -1] == 499_999
+
+
+def test_a_frame_keeps_pandas_missing_values_out_of_numbers_and_groups():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"x": range(8), "y": pd.array([1, 3, None, 7, 9, 11, 13, 99], "Int64")})
+    frame["group"] = pd.array([*"aaaabbb", None], "string")
+    frame["good"] = pd.array([True] * 7 + [None], "boolean")
+    for keys, groups in (({"by": "group"}, 2), ({"where": "good"}, 1)):
+        result = taylorfit.run({"data": {"frame": frame, "x": "x", "y": "y", **keys}, "degree": 1})
+        assert_allclose(result.coefficients["fitted"], [1, 2] * groups)
+
+
+def test_arrays_may_come_as_overrides():
+    matrix = 0.5 ** np.abs(np.subtract.outer(range(30), range(30)))
+    result = taylorfit.run({"degree": 1}, overrides={"data": {"x": X, "y": Y}, "data.covariance": matrix})
+    whitener = np.linalg.inv(np.linalg.cholesky(matrix))
+    assert_allclose(result.coefficients["fitted"], np.linalg.lstsq(whitener @ np.vander(X, 2, True), whitener @ Y)[0])
+    assert result.config["data"] == {"file": "<frame>", "covariance": "<frame>"}
+    assert type(result.config["data"]["file"]) is str
+    with pytest.raises(InputError, match="covariance: a covariance matrix must be square"):
+        taylorfit.fit(X, Y, 1, covariance=matrix[1:])

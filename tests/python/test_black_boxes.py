@@ -5,6 +5,7 @@ import math
 import pickle
 import shlex
 import sys
+from fnmatch import fnmatch
 
 import numpy as np
 import pytest
@@ -147,6 +148,13 @@ def test_a_program_has_a_series_and_a_time_limit(program, tmp_path):
     assert rows[1]["estimate"] == pytest.approx(math.e, rel=1e-13)
     (tmp_path / "slow").touch()
     assert "at x = 0.0: took longer than 0.2 s" in program("series --order 1 --timeout 0.2").stderr
+
+
+def test_a_depfile_lists_the_program_and_its_script_but_not_its_log(program, tmp_path):
+    (tmp_path / "calls.log").touch()
+    assert program("run --degree 1 --set sampling.n=3 --depfile fit.json.d").exit_code == 0
+    target, program_file, *others = (tmp_path / "fit.json.d").read_text().splitlines()[0].split()
+    assert (target, others) == ("fit.json:", ["model.py"]) and fnmatch(sys.executable, program_file)
 
 
 @pytest.mark.parametrize("config", ["command: touch ran {x}", "target: <command touch ran {x}>"])

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from taylorfit.config.keys import FIT, FREE_DESCENT, RANGE, KeyRule
-from taylorfit.config.nodes import OTHER_NAMES, KeyPath, Node, listed, plain, shown, suggestion, word
+from taylorfit.config.nodes import OTHER_NAMES, InMemory, KeyPath, Node, listed, plain, shown, suggestion, word
 from taylorfit.engines.settings import OPTIMIZER_KEYS
 from taylorfit.errors import InputError
 
@@ -179,7 +179,7 @@ def checked(node: Node, rule: KeyRule, key: str, folder: Path) -> Node:
     elif isinstance(node.value, str) and rule.short_for:
         node.value = {rule.short_for: _checked_entry(node, rule.short_for, node, folder)}
     elif isinstance(node.value, str) and rule.kind == "path":
-        node.value = _absolute(node, folder)
+        node.value = node.value if isinstance(node.value, InMemory) else _absolute(node, folder)
     elif node.value is not None and not (isinstance(node.value, str) and (rule.kind or word(node))):
         raise _wrong_shape(node)
     return node

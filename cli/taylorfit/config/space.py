@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from taylorfit.config.keys import DISTRIBUTION_KEYS, MAX_POINTS, MAX_VARIABLES
-from taylorfit.config.nodes import Node, is_decimal, listed, plain, shown, suggestion, word
+from taylorfit.config.nodes import InMemory, Node, is_decimal, listed, plain, shown, suggestion, word
 from taylorfit.config.view import (
     View,
     check_name,
@@ -196,7 +196,7 @@ def data_set(view: View) -> DataSet | None:
     covariance, systematic = node.at("covariance"), node.at("systematic")
     if covariance and node.at("sigma"):
         raise covariance.error("does not go with data.sigma, as the matrix holds the variances too")
-    for file in filter(None, (node.at("file"), covariance)):
+    for file in (each for each in (node.at("file"), covariance) if each and not isinstance(each.value, InMemory)):
         if Path(file.value).name != "-" and Path(file.value) != STDIN and not os.path.exists(file.value):
             raise file.error(f"there is no file {shown(file.value, 1000)}")
     errors, columns = _systematic(view, systematic, _read(view, spec)) if systematic else ((), ())
@@ -231,8 +231,11 @@ def _labelled(view: View, data: DataSet) -> DataSet:
 
 @shared
 def _read(view: View, spec: DataSpec) -> DataSet:
-    from taylorfit.data.reader import read_data
+    from taylorfit.data.reader import from_columns, read_data, reading
 
+    if isinstance(file := view.setting("data", "file").value, InMemory):
+        with reading("data"):
+            return from_columns(file.content, spec)
     return read_data(replace(spec, content=_piped(view, spec.file)))
 
 
@@ -255,7 +258,8 @@ def _with_errors(view: View, spec: DataSpec, covariance: str | None, systematic:
         return _read(view, spec)
     from taylorfit.data.covariance import with_covariance
 
-    return with_covariance(_read(view, spec), Path(covariance), spec)
+    matrix = covariance.content if isinstance(covariance, InMemory) else Path(covariance)
+    return with_covariance(_read(view, spec), matrix, spec)
 
 
 def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression, ...], tuple[Column, ...]]:

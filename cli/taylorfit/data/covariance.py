@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from taylorfit.data.cells import Notation, find_notation, find_separator, is_missing, is_name, make_row, split
 from taylorfit.data.dataset import DataSet, DataSpec, counted
-from taylorfit.data.reader import REAL_KINDS, file_digest, is_pipe, open_npy, reading
+from taylorfit.data.reader import REAL_KINDS, array_digest, file_digest, is_pipe, open_npy, reading
 from taylorfit.data.text import content_lines
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
@@ -28,15 +28,20 @@ LastPlace = Callable[[int, int], float]
 """The value of the last printed digit of an entry."""
 
 
-def with_covariance(data: DataSet, path: Path, spec: DataSpec) -> DataSet:
+def with_covariance(data: DataSet, source: Path | Floats, spec: DataSpec) -> DataSet:
     """The data with the matrix of its used rows. `spec` is the data file's, and lends its encoding and decimal mark."""
-    with reading(path):
-        if is_pipe(path):
+    with reading(source if isinstance(source, Path) else "covariance"):
+        if isinstance(source, Path) and is_pipe(source):
             raise InputError("is a pipe; save the covariance matrix to a file")
         if len(data.y) > MAX_ROWS:
             raise InputError(f"the data has {len(data.y):,} rows; with a covariance the limit is {MAX_ROWS:,}")
-        matrix, last_place = _read_npy(path) if path.suffix.lower() == ".npy" else _read_text(path, spec)
-        digest = f"{data.digest}+{file_digest(path)}"
+        if isinstance(source, Path):
+            is_array = source.suffix.lower() == ".npy"
+            matrix, last_place = _read_array(open_npy(source)) if is_array else _read_text(source, spec)
+            digest = f"{data.digest}+{file_digest(source)}"
+        else:
+            matrix, last_place = _read_array(source)
+            digest = f"{data.digest}+{array_digest(matrix)}"
         found = [
             replace(each, covariance=_checked(matrix, _used_rows(len(matrix), each), last_place), digest=digest)
             for each in data.curves or [data]
@@ -44,8 +49,7 @@ def with_covariance(data: DataSet, path: Path, spec: DataSpec) -> DataSet:
         return replace(found[0], curves=tuple(found), notes=data.notes) if data.curves else found[0]
 
 
-def _read_npy(path: Path) -> tuple[Floats, LastPlace]:
-    array = open_npy(path)
+def _read_array(array: np.ndarray) -> tuple[Floats, LastPlace]:
     if array.dtype.kind not in REAL_KINDS:
         raise InputError("does not hold real numbers")
     if array.ndim != 2 or array.shape[0] != array.shape[1]:

@@ -50,11 +50,14 @@ def from_columns(columns: Mapping[str, Any], spec: DataSpec) -> DataSet:
         shapes = listed([f"{name}: {array.shape}" for name, array in zip(columns, arrays, strict=True)])
         raise InputError(f"the columns must be one-dimensional and equally long; their shapes are {shapes or 'none'}")
     choice, rows = _read_arrays(list(map(str, columns)), arrays, spec)
-    digest = hashlib.sha256()
-    for column, cells in rows.cells.items():
-        digest.update(repr((column, cells.texts)).encode())
-        digest.update(cells.values.data)
-    return select(choice, rows, digest.hexdigest())
+    with ThreadPoolExecutor() as pool:
+        digests = pool.map(array_digest, [cells.values for cells in rows.cells.values()])
+        header = [(column, cells.texts) for column, cells in rows.cells.items()]
+        return select(choice, rows, hashlib.sha256(repr([*header, *digests]).encode()).hexdigest())
+
+
+def array_digest(values: NDArray[Any]) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
 
 
 def _read_npy(path: Path, spec: DataSpec) -> tuple[Choice, Rows]:
@@ -219,7 +222,7 @@ def read_data(spec: DataSpec) -> DataSet:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Turn whatever goes wrong with a file into an error that begins with its name."""
     try:
         yield

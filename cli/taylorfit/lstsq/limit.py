@@ -63,8 +63,8 @@ def find_limits(
                     pending.remove(terms)
             coarse = fine
     except NoLimitError as error:
-        return {terms: _no_limit(terms, box, _reason(error, target)) for terms in wanted}
-    return {terms: found[terms] or _no_limit(terms, box, _UNSETTLED) for terms in wanted}
+        return {terms: missing_limit(terms, box, _reason(error, target)) for terms in wanted}
+    return {terms: found[terms] or missing_limit(terms, box, _UNSETTLED) for terms in wanted}
 
 
 def _reason(error: NoLimitError, target: Target) -> str:
@@ -74,12 +74,12 @@ def _reason(error: NoLimitError, target: Target) -> str:
     return f"{error}, near {Target(target.written, (error.name,), (center,)).place([error.offset])}"
 
 
-def _no_limit(terms: Terms, box: Box, reason: str) -> LeastSquares:
+def missing_limit(terms: Terms, box: Box, reason: str) -> LeastSquares:
     missing, geometry = Fit.missing(terms, box).parts[0], Geometry(terms, Frame.monomial(terms.completed))
-    return replace(_limit(missing, geometry, box, math.nan, np.zeros(terms.count), 0), status=reason)
+    return replace(as_limit(missing, geometry, box, math.nan, np.zeros(terms.count), 0), status=reason)
 
 
-def _limit(own: Polynomials, geometry: Geometry, box: Box, rms: float, scales: Floats, bits: int) -> LeastSquares:
+def as_limit(own: Polynomials, geometry: Geometry, box: Box, rms: float, scales: Floats, bits: int) -> LeastSquares:
     """With endless points, noise moves nothing."""
     first = np.zeros(1, np.intp)
     limit = LeastSquares(
@@ -108,7 +108,7 @@ def _compare(
         spread, taylor = fine.spread(terms), target.taylor(terms, fine.bits)
         if target.is_reproduced_by(terms):
             is_final = abs(float(spread[-1] / coarse.spread(terms)[-1]) - 1) < 1e-10
-            return _limit(taylor, fine.geometry(terms, box), box, 0.0, np.zeros(terms.count), fine.bits), is_final
+            return as_limit(taylor, fine.geometry(terms, box), box, 0.0, np.zeros(terms.count), fine.bits), is_final
 
         solution, scales = fine.solution(terms), spread * fine.scale(terms)
         changes, least_errors = np.abs(solution - coarse.solution(terms)), spread * ladder.resolution(fine, terms, box)
@@ -132,7 +132,7 @@ def _compare(
         # Slow convergence, as across a kink between variables or near a singularity, leaves more than the last change.
         errors = (changes if is_final and not ladder.is_slow else changes * 8) + least_errors / 4
         own, rms = Polynomials(widened(solution, errors)), math.hypot(floor, fine.above_floor(terms, box))
-        return _limit(own, fine.geometry(terms, box), box, rms, midpoints(scales), fine.bits), is_final
+        return as_limit(own, fine.geometry(terms, box), box, rms, midpoints(scales), fine.bits), is_final
 
 
 def _is_below(value: arb, *bounds: arb) -> bool:

@@ -12,7 +12,7 @@ from taylorfit.data.weights import Weight
 from taylorfit.expression.target import Target
 from taylorfit.lstsq.domain import NoLimitError, survey
 from taylorfit.lstsq.integrals import Level, WeightedLevel
-from taylorfit.lstsq.limit import _limit, _no_limit
+from taylorfit.lstsq.limit import as_limit, missing_limit
 from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, product, root, widened
@@ -35,7 +35,7 @@ def sampled_limits(
     """As `find_limits`. By Cauchy and Schwarz, an RMS error ε in the values moves a coefficient by ε · its spread."""
     box = tuple(distribution.central_range for distribution in distributions)
     top = max(wanted, key=lambda terms: terms.degree).completed
-    found = {terms: _no_limit(terms, box, _UNSETTLED) for terms in wanted}
+    found = {terms: missing_limit(terms, box, _UNSETTLED) for terms in wanted}
     coarse, bits = None, working_bits(distributions, top.degree)
     try:
         with ctx.workprec(bits):
@@ -54,12 +54,12 @@ def sampled_limits(
                         own = Polynomials(widened(solution, spread * error))
                         rms = math.hypot(float(fine.scale(terms)), fine.above_floor(terms, box))
                         scales = midpoints(spread * fine.scale(terms))
-                        found[terms] = _limit(own, fine.geometry(terms, box), box, rms, scales, bits)
+                        found[terms] = as_limit(own, fine.geometry(terms, box), box, rms, scales, bits)
                 if max(changes) <= _SAFETY * blur:
                     break
                 coarse = fine
     except NoLimitError as error:
-        return {terms: _no_limit(terms, box, str(error)) for terms in wanted}
+        return {terms: missing_limit(terms, box, str(error)) for terms in wanted}
     return found
 
 

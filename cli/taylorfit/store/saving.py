@@ -120,7 +120,8 @@ def write_depfile(path: Path, configs: Sequence[str], results: Sequence[Result])
     The target is `path` without its suffix. It is stale when an input is newer or a stored run is gone.
     """
     data = [file for result in results for key in ("data", "sweep") for file in _files_in(result.config.get(key))]
-    inputs = [_escaped(file) for file in dict.fromkeys([*configs, *data]) if os.path.isfile(file)]
+    programs = [file for result in results for file in result.facts.get("program_files", ())]
+    inputs = [_escaped(file) for file in dict.fromkeys([*configs, *data, *programs]) if os.path.isfile(file)]
     records = [_escaped(f"{result.path}/{RECORD}") for result in results]
     target = _escaped(str(path.with_suffix("")))
     lines = [f"{target}: {' '.join(inputs)}"]
