@@ -3,6 +3,7 @@
 python experiments/benchmarks/beside_sollya.py [REPEATS]
 """
 
+import compileall
 import json
 import resource
 import shutil
@@ -115,6 +116,7 @@ if __name__ == "__main__":
     if not shutil.which("sollya"):
         print("Skipped: sollya is not installed.")
         sys.exit()
+    compileall.compile_dir(Path(__file__).parents[2] / "cli", quiet=1)  # as an installation does
     print("| target | degree | precision | error | over Sollya's | seconds | Sollya's |")
     for each in KERNELS:
         print(compared(each, int(sys.argv[1]) if sys.argv[1:] else 3), flush=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import mpmath as mp
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import taylorfit
 from taylorfit.analysis.proof import proven_bound
+from taylorfit.errors import InputError
 from taylorfit.expression.parser import formula
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import number
@@ -144,3 +146,36 @@ def test_a_sweep_of_accuracies_is_ranked_by_its_maximum_error():
 def test_refusals(keys, cause):
     with pytest.raises(taylorfit.InputError, match=cause):
         taylorfit.run({"target": "exp(x)"} | keys)
+
+
+@pytest.mark.parametrize("loss", ["max", "squared"])
+def test_more_terms_with_machine_coefficients_are_not_far_worse(loss):
+    x = np.linspace(0, 8, 400)
+    for degree in (41, 63):
+        powers = powers_of(minimax("tanh(x)", -8, 8, degree=degree, terms="odd", precision="float32", loss=loss))
+        assert (powers == powers.astype(np.float32)).all()
+        with mp.workdps(50):
+            error = max(abs(mp.polyval(powers[::-1].tolist(), mp.mpf(each)) - mp.tanh(each)) for each in x)
+        assert error < (2.4e-4 if loss == "max" else 1e-3)
+
+
+def test_a_refusal_follows_a_slow_gain():
+    """Past degree 20 no single degree gains a tenth, but a few together do."""
+    keys = {"target": "abs(x)", "sampling": {"distribution": "chebyshev", "n": 400}, "loss": "max"}
+    errors = taylorfit.run(keys | {"sweep": {"degree": [20, 49]}}).fits["max_error"]
+    with pytest.raises(InputError, match="accuracy") as refusal:
+        taylorfit.run(keys | {"degree": "auto", "accuracy": 1e-9})
+    assert float(re.search(r"reached is (\S+),", str(refusal.value))[1]) == pytest.approx(errors[1], rel=0.01)
+    assert errors[1] < 0.7 * errors[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "function", "low", "high", "center"),
+    [("log(x)", mp.log, "1e-20", "1", "0.5"), ("log(1-x)", lambda x: mp.log(1 - x), "0", "0." + "9" * 30, "0")],
+)
+def test_the_bound_covers_an_end_that_float64_cannot_hold(target, function, low, high, center):
+    result = minimax(target, low, high, center=center, degree=4, precision="float32")
+    with mp.workdps(60):
+        powers, ends = powers_of(result)[::-1].tolist(), map(mp.mpf, (low, high))
+        error = max(abs(mp.polyval(powers, x - mp.mpf(center)) - function(x)) for x in ends)
+    assert error <= result.fits["error_bound"][0] <= 1.003 * error

@@ -5,7 +5,9 @@ own ignores that one can make up for another. After LLL reduction the basis is n
 and rounding there (Babai's nearest plane) comes close. Branch and bound on the loss then improves on that.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,18 @@ from taylorfit.engines.problem import Problem
 from taylorfit.engines.remez import exchange
 from taylorfit.engines.ripples import EXACT_BITS, exact_powers, ripples_of, rows_of
 from taylorfit.errors import SettingError
-from taylorfit.polynomial.balls import Balls, Floats, all_finite, balls, exponent, midpoints, norm, product
+from taylorfit.polynomial.balls import (
+    Balls,
+    Floats,
+    all_finite,
+    balls,
+    centres,
+    exponent,
+    midpoints,
+    norm,
+    product,
+    zeros,
+)
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Frame
@@ -27,6 +40,13 @@ _NEGLIGIBLE = 2e-5
 _MOST_NODES = 200
 """Of branch and bound, at up to ten terms. Each solves a relaxed problem, which costs more with more terms."""
 _MOST_RESCALINGS = 6
+_CHEAP = 1.2
+"""Machine coefficients that raise the error by less than this factor cost little."""
+_FIRST_COUNT, _HOPELESS = 24, 4
+"""A large lattice of coarse units takes minutes to reduce. So past this count the terms grow by halves, until the
+error is this many times the best so far."""
+_PATIENCE = 3
+"""How many more terms are tried after the best count so far."""
 _POINTS_A_TERM = 256
 """On an interval: a ripple's top is then missed by (π/512)²/2 = 2e-5 at most."""
 
@@ -55,7 +75,7 @@ def representable(problem: Problem, fit: Fit, dataset: Indices, precision: Preci
             if not np.isfinite(nearest).all():
                 raise SettingError("precision", f"{precision.name} cannot hold the coefficients; rescale the variables")
             if squares:
-                found = _search(squares[dataset[run]], exact, nearest, precision)
+                found = _best(squares[dataset[run]], exact, nearest, precision)
             else:
                 found, levels[run] = _least_maximum(problem, own, int(dataset[run]), nearest, precision)
             own = Polynomials(balls(found))
@@ -84,7 +104,7 @@ def _least_maximum(
         return np.linalg.solve(triangle, solution) * sizes.max(), bound * sizes.max()
 
     loss = _Loss(ripples.design(points), points[-2], ripples.span.from_powers, lambda own: np.abs(own).max(), relax)
-    found = _search(loss, exact, nearest, precision)
+    found = _best(loss, exact, nearest, precision)
     change = _change(loss, balls(found), exact)
     return found, float(ripples.heights(change, ripples.worst(change)).max()) if problem.n else np.nan
 
@@ -122,18 +142,76 @@ def _change(loss: _Loss, coefficients: Balls, exact: Balls) -> Floats:
         return midpoints(loss.from_powers @ (coefficients - exact))
 
 
-def _search(loss: _Loss, exact: Balls, nearest: Floats, precision: Precision) -> Floats:
-    """Zeros stay zero. A coefficient that moves past a power of two changes its unit, and so the lattice."""
+def _errors(loss: _Loss, coefficients: Balls, exact: Balls) -> Floats:
+    return loss.errors + loss.design @ _change(loss, coefficients, exact)
 
-    def errors(coefficients: Balls) -> Floats:
-        return loss.errors + loss.design @ _change(loss, coefficients, exact)
 
-    def size(coefficients: Floats) -> float:
-        return np.nan_to_num(loss.size(errors(balls(coefficients))), nan=np.inf)
+def _size(loss: _Loss, coefficients: Floats, exact: Balls) -> float:
+    return np.nan_to_num(loss.size(_errors(loss, balls(coefficients), exact)), nan=np.inf)
 
+
+def _best(loss: _Loss, exact: Balls, nearest: Floats, precision: Precision) -> Floats:
+    """Zeros stay zero, and the last terms become zero where that errs less.
+
+    More terms have larger coefficients that cancel, and so coarser units. Up to some count the units cost little and
+    the error falls, and past it the error soon rises. That count is found by bisection.
+    """
     free = np.flatnonzero(midpoints(exact) * (precision.is_fixed or nearest != 0))
+    size = partial(_size, loss, exact=exact)
+    if not len(free):
+        return nearest
+
+    @cache
+    def ideal(count: int) -> tuple[_Loss, Balls]:
+        own = _shortened(loss, exact, free[:count]) if count < len(free) else exact
+        return loss._replace(errors=_errors(loss, own, exact)), own
+
+    def bound(count: int) -> float:
+        return loss.size(ideal(count)[0].errors)
+
+    @cache
+    def searched(count: int, branches: bool = False) -> Floats:
+        if count == len(free):
+            return _search(loss, exact, nearest, free, precision, branches=True)
+        own_loss, own = ideal(count)
+        return _search(own_loss, own, precision.rounded(midpoints(own)), free[:count], precision, branches)
+
+    def error(count: int) -> float:
+        return size(searched(count))
+
+    tried = [min(_FIRST_COUNT, len(free))]
+    while tried[-1] < len(free) and error(tried[-1]) <= _HOPELESS * min(map(error, tried)):
+        tried.append(min(tried[-1] * 3 // 2, len(free)))
+    best, counts = min(tried, key=error), range(1, tried[-1])
+    if counts and error(best) > _CHEAP * bound(tried[-1]) and error(best) > bound(counts[-1]):
+        costly = bisect_left(counts, True, key=lambda count: error(count) > _CHEAP * bound(count))
+        fewer, *others = counts[max(costly - 1, 0) :]
+        for count in others:
+            if count <= fewer + _PATIENCE:
+                fewer = min(fewer, count, key=error)
+        best = min(best, fewer, key=error)
+    return min(searched(best) if best == len(free) else searched(best, branches=True), nearest, key=size)
+
+
+def _shortened(loss: _Loss, exact: Balls, kept: Indices) -> Balls:
+    """The best real coefficients for these terms. As `from_powers` is triangular, the design's first columns span
+    the first terms.
+    """
+    count, own = kept[-1] + 1, zeros(len(exact))
+    with ctx.workprec(EXACT_BITS):
+        coordinates = centres(loss.from_powers @ exact)
+        cut = loss.errors - loss.design[:, count:] @ midpoints(coordinates[count:])
+        coordinates[:count] += balls(loss.relax(loss.design[:, :count], cut)[0])
+        for k in reversed(kept):
+            own[k] = ((coordinates[k] - loss.from_powers[k] @ own) / loss.from_powers[k, k]).mid()
+    return own
+
+
+def _search(loss: _Loss, exact: Balls, nearest: Floats, free: Indices, precision: Precision, branches: bool) -> Floats:
+    """A coefficient that moves past a power of two changes its unit, and so the lattice."""
+    errors, size = partial(_errors, loss, exact=exact), partial(_size, loss, exact=exact)
     found = [nearest]
-    if not len(free) or size(nearest) <= loss.size(loss.errors) * (1 + _NEGLIGIBLE):
+    if not np.isfinite(nearest).all() or size(nearest) <= loss.size(loss.errors) * (1 + _NEGLIGIBLE):
         return nearest
     root, units = np.linalg.qr(loss.design).R, precision.spacing(nearest)
     with ctx.workprec(EXACT_BITS):
@@ -143,7 +221,7 @@ def _search(loss: _Loss, exact: Balls, nearest: Floats, precision: Precision) ->
             point = balls(np.rint(nearest / units) * units)
             for _ in range(3):  # each pass takes off as much of a long way as float64 resolves
                 point = point + steps @ balls(_nearest_plane(moves, errors(point) - loss.errors))
-            if (precision.spacing(midpoints(point)) <= units).all():
+            if branches and (precision.spacing(midpoints(point)) <= units).all():
                 found.append(midpoints(point))
                 point = point + steps @ balls(_Branching(loss, moves, errors(point)).best)
             found.append(precision.rounded(midpoints(point)))

@@ -117,6 +117,8 @@ def _bessel(kind: str, sign: int, roundoff: float, noise: float) -> Function:
 
     def series(n: arb, u: arb_series) -> arb_series:
         start, *rest = u.coeffs() or [arb(0)]
+        if not rest:  # flint does not compose with the zero series
+            return arb_series([ball(n, start)], prec=u.prec)
         row, taylor = [ball(n + k, start) for k in range(1 - u.prec, u.prec)], []
         for order in range(1, u.prec + 1):
             taylor.append(row[len(row) // 2])

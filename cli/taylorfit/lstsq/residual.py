@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from random import Random
 
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq
@@ -182,7 +183,7 @@ def residual_of(
     if weight is None:
         return _plain_residual(polynomials, terms, target, box, top)
     sizes = np.abs(weight(weight.off_pole(_probes(box, with_edges=True))))
-    if sizes.max() <= _EVEN_WEIGHTS * np.median(sizes):
+    if sizes.max() <= _EVEN_WEIGHTS * np.sort(sizes)[len(sizes) // 2]:
         plain = _plain_residual(polynomials, terms, target, box, top)
         return replace(plain, noise=plain.noise * float(sizes.max()), weight=weight)
     # The weight magnifies the residual where it is smallest, so only what is subtracted exactly will do.
@@ -213,10 +214,26 @@ def _plain_residual(polynomials: Polynomials, terms: Terms, target: Target, box:
     return Residual(frame, polynomials.minus_in(frame, anchor), _exact_rest(anchor, frame, target, box))
 
 
+def scattered(box: Box, count: int, crowding: int = 0) -> Floats:
+    """The same random points every time, of shape (variables, count). Each step of `crowding` squares their distance
+    from the edges. Importing numpy.random would take as long as a small fit.
+    """
+    shares = np.frombuffer(Random(0).randbytes(8 * len(box) * count), "<u8").reshape(len(box), count) / 2.0**64
+    for _ in range(crowding):
+        shares = np.sin(shares * math.pi / 2) ** 2
+    low, high = np.array(box).T[..., None]
+    return low + (high - low) * shares
+
+
+def _distinct(values: Floats) -> Floats:
+    """Ascending. np.unique would import numpy.ma."""
+    values = np.sort(values)
+    return values[np.append(True, values[1:] != values[:-1])]
+
+
 def _probes(box: Box, with_edges: bool = False) -> Floats:
     """Points inside the box, and with `with_edges` two corners and the point nearest to the center."""
-    rng, (low, high) = np.random.default_rng(0), np.array(box).T
-    inside = np.array([rng.uniform(*side, 64) for side in box])
+    inside, (low, high) = scattered(box, 64), np.array(box).T
     return np.column_stack([inside, low, high, np.clip(0, low, high)]) if with_edges else inside
 
 
@@ -302,10 +319,10 @@ def scan_points(residual: Residual, target: Target, low: float, high: float, lea
 def _scan_of(functions: tuple[Target, ...], low: float, high: float, count: int) -> Floats:
     """Where the functions vary fast, four points to a half wave: one of them is within cos(π/8) > 0.9 of its peak."""
     rough = [point.position for function in functions for point in breakpoints_within(function, low, high)]
-    cuts = np.unique(np.clip([low, *rough, high], low, high)).tolist()
+    cuts = _distinct(np.clip([low, *rough, high], low, high)).tolist()
     pieces = resolve([function.expression for function in functions], cuts, set(rough))
     finer = [_spaced(*piece[:2], 4 * piece.degree) for piece in pieces if len(pieces) > 1 and piece.degree]
-    return _graded(np.unique(np.concatenate([_spaced(low, high, count), *finer])), rough)
+    return _graded(_distinct(np.concatenate([_spaced(low, high, count), *finer])), rough)
 
 
 @lru_cache(maxsize=64)
@@ -318,7 +335,7 @@ def _spaced(low: float, high: float, count: int) -> Floats:
 def _graded(points: Floats, rough: Sequence[float]) -> Floats:
     steps = (points[-1] - points[0]) * 0.7 ** np.arange(16, 80 if len(rough) < 64 else 24)
     near = np.add.outer(np.array(rough), np.concatenate([-steps, [0], steps]))
-    return np.unique(np.clip(np.concatenate([points, near.ravel()]), points[0], points[-1]))
+    return _distinct(np.clip(np.concatenate([points, near.ravel()]), points[0], points[-1]))
 
 
 def peaks(residual: Residual, scan: Floats, share: float) -> tuple[Indices, Floats, Floats]:

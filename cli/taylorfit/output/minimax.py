@@ -12,8 +12,9 @@ _TIE = 1e-6
 
 
 def is_minimax(fits: Table) -> bool:
-    """Only `loss: max` has the column `error_bound`, even where it is empty."""
-    return "error_bound" in fits.columns and has_values(fits, "max_error")
+    """Whether every fit has `loss: max`. Only that gives the column `error_bound`, even where it is empty."""
+    is_mixed = "loss" in fits.columns and set(fits.values("loss")) != {"max"}
+    return "error_bound" in fits.columns and has_values(fits, "max_error") and not is_mixed
 
 
 def rounded_up(bound: float, digits: int = 3) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from taylorfit.output.cells import spread_rows, varied_keys
+from taylorfit.output.minimax import is_minimax
 from taylorfit.output.numbers import described, has_values, numbers
 from taylorfit.output.screen import Screen, ScreenColumn, key_columns, number_columns
 from taylorfit.polynomial.terms import Indices
@@ -24,18 +25,14 @@ def error_table(result: Result) -> Table:
     """A row for each fit: the keys that vary, the errors that exist, and the status if any is not ok."""
     fits = result.fits
     names = [name for name in ERRORS if has_values(fits, name)]
-    left_out = ["max_error"] * (not is_minimax(result)) + ["train_rms"] * (not has_values(fits, "n"))
+    left_out = ["max_error"] * (not is_minimax(fits)) + ["train_rms"] * (not has_values(fits, "n"))
     names = [name for name in names if name not in left_out] + ["status"] * bool((fits["status"] != "ok").any())
     return Table({name: fits[name] for name in (*(varied_keys(result) or ["optimizer"]), *names)})
 
 
-def is_minimax(result: Result) -> bool:
-    return result.config.get("loss") == "max" and "loss" not in result.facts.get("axes", ())
-
-
 def best_fit(result: Result) -> tuple[int, str] | None:
     """The row of `fits` with the least error away from the sample, and the column that says so."""
-    for name in ["max_error"] * is_minimax(result) + ["true_rms", "cv_rms"]:
+    for name in ["max_error"] * is_minimax(result.fits) + ["true_rms", "cv_rms"]:
         if np.isfinite(errors := result.fits.columns.get(name, np.zeros(0))).any():
             return int(np.nanargmin(errors)), name
     return None

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from taylorfit.expression.target import Target
+from taylorfit.lstsq.residual import scattered
 from taylorfit.output.cells import owners, varied_keys
 from taylorfit.output.numbers import NEEDED_DIGITS, number, setting
 from taylorfit.polynomial.balls import EPSILON, Floats
@@ -52,6 +53,8 @@ def _with_digits(result: Result) -> Result:
         right = rows["digits"][places]
         blur = np.where(right < MOST_DIGITS, 10.0 ** (1 - right), EPSILON)
         lost = np.nansum(sizes * blur, axis=1)
+        if result.settings:  # machine coefficients are exact
+            lost *= [result.settings.precision[row] is None for row in block.rows]
         losses[block.rows] = np.where((lost > allowed) & np.isfinite(size), lost, 0)
         for place in np.flatnonzero((losses[block.rows] > 0) & (lost > 10 * EPSILON * size)).tolist():
             digits = _digits(block.chebyshev[[place]], np.log(weight), allowed[[place]])[0]
@@ -76,7 +79,7 @@ def _reach(result: Result, block: FitBlock) -> tuple[Floats, float]:
     settings, row, (low, high) = result.settings, block.rows[0], np.array(block.box).T[..., None]
     if not settings or (settings.weight[row] is None and not settings.is_relative[row]):
         return block.terms.table @ np.log(np.maximum(np.maximum(-low, high), 1e-300))[:, 0], 1.0
-    points = low + (high - low) * np.random.default_rng(0).beta(0.5, 0.5, (len(low), _PROBES))
+    points = scattered(block.box, _PROBES, crowding=1)
     if (factor := settings.weight[row]) is not None:
         weights = np.abs(Target(factor, settings.variables[row], settings.center[row]).floats(points)[0])
     else:

@@ -9,6 +9,7 @@ from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
 from taylorfit.output.cells import SCATTER, UNSPLIT, main_causes, owners, term_places, varied_keys
 from taylorfit.output.estimates import data_verdict, level_text
+from taylorfit.output.minimax import is_minimax
 from taylorfit.output.numbers import described, has_values, number, numbers
 from taylorfit.output.text import listed
 from taylorfit.output.trends import distances
@@ -22,7 +23,7 @@ _CLEAR_GAIN = 0.9
 _MOST_DESCENTS = 8
 _MOST_TIED = 3
 _TIE = 1e-6
-"""RMS errors that differ by no more than this share count as equal."""
+"""Errors that differ by no more than this share count as equal."""
 
 
 def subject(result: Result) -> str:
@@ -56,7 +57,8 @@ def _on_run(result: Result) -> list[str]:
         return ["No fit gave coefficients, so there is nothing to set beside Taylor's."]
     if "data" in result.facts and not has_values(result.coefficients, "gap"):
         return data_verdict(result)
-    errors = np.where(usable & np.isfinite(fits["true_rms"]), fits["true_rms"], np.inf)
+    errors = fits["max_error" if is_minimax(fits) else "true_rms"]
+    errors = np.where(usable & np.isfinite(errors), errors, np.inf)
     is_ranked = bool(result.facts["axes"]) and len(fits) > 1 and errors.min() < np.inf
     lowest = np.flatnonzero(errors <= errors.min() * (1 + _TIE))
     best = int(lowest[0] if is_ranked else (usable * (1 + (fits["status"] == "ok"))).argmax())
@@ -74,7 +76,8 @@ def _on_ranking(result: Result, lowest: Indices) -> str:
     worst = np.full(len(fits), np.nan)
     np.fmax.at(worst, owner[shared], distances(result.coefficients)[shared])
     places = listed([f"at {described(fit, keys)}" for fit in fits[lowest]], _MOST_TIED)
-    claim = "The true RMS error is lowest" if len(lowest) == 1 else "The best true RMS error is a tie,"
+    error = "maximum error" if is_minimax(fits) else "true RMS error"
+    claim = f"The {error} is lowest" if len(lowest) == 1 else f"The best {error} is a tie,"
     text = f"{claim} {places}"
     if not worst[lowest[0]] > 2 * np.fmin.reduce(worst):
         return f"{text}."

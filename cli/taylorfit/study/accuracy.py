@@ -22,7 +22,7 @@ from taylorfit.study.batches import Batch, Group
 Explain = Callable[[Batch], Iterator[tuple[Group, list[Chain]]]]
 
 _PATIENCE = 12
-"""Noise, rounding or an engine sets a floor. After this many degrees that gain under a tenth, it has been reached."""
+"""Noise, rounding or an engine sets a floor. It is reached once this many degrees together gain under a tenth."""
 
 
 def at_lowest_degrees(batch: Batch, explain: Explain) -> Iterator[tuple[Group, list[Chain]]]:
@@ -42,7 +42,7 @@ def _lowest(cell: Cell, error: Callable[[Cell], float]) -> Cell:
     """No fit beats the ideal one of its degree, whose error only falls. So bisect on that, and walk up from there."""
     accuracy, candidates = cell.accuracy, _candidates(cell)
     assert accuracy is not None
-    first = 0
+    first, is_in_reach = 0, True
     if _ideal(cell):
 
         def suffices(place: int) -> bool:
@@ -56,23 +56,27 @@ def _lowest(cell: Cell, error: Callable[[Cell], float]) -> Cell:
             low, high = high + 1, min(2 * high + 1, len(candidates) - 1)
         first = bisect_left(range(high), True, low, key=suffices)
         if not suffices(first) and _ideal(candidates[first]) != candidates[first]:
-            first = 0  # out of reach, so only the best is sought
+            first, is_in_reach = 0, False
 
     errors: dict[int, float] = {}
-    refusal, gained = None, first
+    refusal, gained, mark, tried = None, first, math.inf, first - 1
     for place, candidate in enumerate(candidates[first:], first):
         if place - gained > _PATIENCE:
             break
+        # Strides grow where only a refusal's best is sought, and where slow searches have stopped gaining.
+        if place - tried < max(0 if is_in_reach else tried // 3, tried - gained if cell.precision else 0):
+            continue
         try:
             found = error(candidate)
         except InputError as cause:
             refusal = refusal or cause
             continue
         if found <= accuracy:
-            return candidate
-        if found < 0.9 * min(errors.values(), default=math.inf):
-            gained = place
-        errors[_degree(candidate)] = found
+            skipped = candidates[tried + 1 : place] if errors else []
+            return next((each for each in skipped if error(each) <= accuracy), candidate)
+        if found < 0.9 * mark:
+            gained, mark = place, found
+        errors[_degree(candidate)], tried = found, place
     if refusal and not errors:
         raise refusal
     column, best = "max_error" if cell.loss.name == "max" else "true_rms", min(errors, key=errors.__getitem__)

@@ -304,6 +304,9 @@ def _checked_term(experiment: Experiment, term: int) -> str:
         raise SettingError("data", "advise needs a model `target` and a `sampling` plan; for a file, use degree: auto")
     if len(cell.variables) > 1:
         raise SettingError("sampling.variables", "advise works in one variable")
+    for key in ("accuracy", "precision"):
+        if any(getattr(each, key) is not None for each in experiment.cells):
+            raise SettingError(key, "advise does not take it, as it ranks the error of one coefficient; use run")
     if not 0 <= term <= MAX_DEGREE:
         raise InputError(f"--term must be from 0 to the degree limit of {MAX_DEGREE}, not {term}")
     if any(sum(powers) == term for each in experiment.cells for powers, _ in each.fixed):

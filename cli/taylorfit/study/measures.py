@@ -22,7 +22,7 @@ from taylorfit.expression.target import Target, shared_target
 from taylorfit.expression.tree import Expression, add, call, multiply, number, variable
 from taylorfit.lstsq.model import TAYLOR_BITS, Fixed, LeastNorm, Model
 from taylorfit.lstsq.quadrature import orthonormal_frame
-from taylorfit.lstsq.residual import poles
+from taylorfit.lstsq.residual import poles, scattered
 from taylorfit.lstsq.solve import solve
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.frames import Box, Frame
@@ -180,9 +180,7 @@ def _checked_weight(
 def _zero_within(target: Target, box: Box) -> list[float] | None:
     """The center if the target vanishes there, or else a zero between two of many probes that differ in sign."""
     low, high = np.array(box).T[..., None]
-    probes = np.hstack(
-        [np.clip(0, low, high), low + (high - low) * np.random.default_rng(0).beta(0.3, 0.3, (len(box), 4096))]
-    )
+    probes = np.hstack([np.clip(0, low, high), scattered(box, 4096, crowding=2)])
     signs = np.sign(target.floats(probes)[0])
     if signs[0] and not (signs == -signs[0]).any():
         return None

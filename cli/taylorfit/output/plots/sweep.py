@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from msgspec import Struct
 
 from taylorfit.output.cells import codes, owners, term_places
+from taylorfit.output.minimax import is_minimax
 from taylorfit.output.numbers import are_numbers, described, has_values, setting
 from taylorfit.output.plots.coefficients import spread_ends
 from taylorfit.output.plots.scene import brief
@@ -42,7 +43,7 @@ _MOST_LABELS = 10
 _MOST_TERMS = 5
 _MOST_LINES = 4
 _MOST_MARKED = 30
-_ERRORS = {"true_rms": "true RMS error", "train_rms": "RMS error on the sample"}
+_ERRORS = {"max_error": "maximum error", "true_rms": "true RMS error", "train_rms": "RMS error on the sample"}
 
 Line = tuple[Indices, Style]
 """Rows of the `fits` table in the order of a key, and their style."""
@@ -123,7 +124,8 @@ class Sweep:
         self.result, self.fits = result, result.fits
         self.keys = [key for name in keys if len((key := Key.of(self.fits, name)).values) > 1]
         self.measure = "gap" if has_values(result.coefficients, "gap") else "fitted"
-        self.error = next((name for name in _ERRORS if sizes([self.fits[name]]).size), None)
+        names = [name for name in _ERRORS if name != "max_error" or is_minimax(self.fits)]
+        self.error = next((name for name in names if sizes([self.fits[name]]).size), None)
 
     @cached_property
     def terms(self) -> dict[str, Table]:
