@@ -50,8 +50,12 @@ def function(text, names=("x",)):
 def drawn(config, repeat=0):
     """The cell, its offsets of shape (variables, n), and its unit noise."""
     cell = load_experiment(config).cells[0]
+    return cell, *draw_of(cell, repeat)
+
+
+def draw_of(cell, repeat):
     blocks = list(DrawnSample(cell.source, [Draw(cell.seed, repeat)], True).blocks())
-    return cell, np.hstack([own.points[:, 0] for own in blocks]), np.hstack([own.given["noise"][0] for own in blocks])
+    return np.hstack([own.points[:, 0] for own in blocks]), np.hstack([own.given["noise"][0] for own in blocks])
 
 
 def solve(columns, labels, weights=None, penalty=None):

@@ -66,7 +66,6 @@ class Bench:
     def __init__(self, workload: Workload, folder: Path, peer_python: str) -> None:
         self.workload, self.folder, self.peer_python = workload, folder, peer_python
         self.name, *self.options = workload.command
-        self.reduced = problems.with_keys(workload.config, workload.reduced)
 
     def measure(self) -> dict:
         if self.workload.rows:
@@ -90,8 +89,7 @@ class Bench:
             calls = repeat(self.call(sys.executable, f"taylorfit.{self.name}", config), self.folder, 1, BUDGET / 2)
             found["in_process"] = self.in_process(calls)
         if self.workload.reference:
-            last = launch(self.command(self.reduced), self.folder) if self.workload.reduced else runs[-1]
-            found["digits"] = self.digits(self.answer(last.output), references.own_draws)
+            found["digits"] = self.digits(self.answer(runs[-1].output), references.own_draws)
         return found
 
     def peer(self, name: str) -> dict:
@@ -101,8 +99,6 @@ class Bench:
         reply = json.loads(runs[-1].output)
         if "missing" in reply:
             return {"skipped": f"{reply['missing']} is not installed"}
-        if self.workload.reduced:
-            reply = json.loads(launch(self.call(self.peer_python, f"peers.{name}", self.reduced), self.folder).output)
         digits = self.digits(reply["answer"], problems.draws)
         return figures(runs) | {"in_process": self.in_process(runs), "digits": digits}
 
@@ -148,5 +144,7 @@ class Bench:
     def digits(self, answer: problems.Answer, draws: references.Draws) -> float:
         if self.workload.rows:
             x, y = references.file_rows(self.workload.rows)
-            return references.count_digits(self.workload.reference, self.reduced, answer, lambda _: [(x[None], y)])
-        return references.count_digits(self.workload.reference, self.reduced, answer, draws)
+            return references.count_digits(
+                self.workload.reference, self.workload.config, answer, lambda _: [(x[None], y)]
+            )
+        return references.count_digits(self.workload.reference, self.workload.config, answer, draws)

@@ -11,13 +11,13 @@ MARK = "<!-- The benchmark writes everything below this line. -->"
 COLUMNS = ("workload", "side", "seconds", "ratio", "in process", "MB", "digits", "targets")
 
 
-def cells(side: dict, own: dict, workload: Workload) -> list[str]:
+def cells(side: dict, own: dict) -> list[str]:
     """From `seconds` to `digits`."""
     if "seconds" not in side:
         return [""] * 5
     ratio = f"{side['seconds'] / own['seconds']:.1f}×" if side is not own and "seconds" in own else ""
     in_process = f"{side['in_process']:.3g}" if "in_process" in side else ""
-    digits = f"{side['digits']:.1f}{'†' * bool(workload.reduced)}" if "digits" in side else ""
+    digits = f"{side['digits']:.1f}" if "digits" in side else ""
     return [f"{side['seconds']:.2f}", ratio, in_process, f"{side['megabytes']:,}", digits]
 
 
@@ -29,7 +29,7 @@ def rows(name: str, workload: Workload, results: dict[str, dict]) -> Iterator[li
         remarks = [f"{word}: {side[word]}" for word in ("skipped", "failed") if word in side]
         if side is own:
             remarks += map(str, verdicts(workload, sides, results))
-        yield [name if side is own else "", label.rpartition(".")[2], *cells(side, own, workload), "; ".join(remarks)]
+        yield [name if side is own else "", label.rpartition(".")[2], *cells(side, own), "; ".join(remarks)]
 
 
 def tables(stored: dict) -> str:

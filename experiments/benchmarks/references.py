@@ -6,6 +6,7 @@ A reference takes a cell, one repeat's points and unit noise (None for `n: inf`)
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from types import SimpleNamespace
 
 import mpmath as mp
 import numpy as np
@@ -13,11 +14,12 @@ from flint import arb, arb_mat, ctx, fmpq
 from peers import descents, problems
 
 import oracle
+from taylorfit.config.load import load_experiment
 
 CELLS = 4
 """How many cells of a sweep are checked, from first to last."""
 OUTRIGHT = 250_000
-"""The most entries in a design matrix that is solved in balls."""
+"""The most entries in the design matrices of a cell that is solved in balls unasked."""
 BLOCK = 20_000
 
 Draw = tuple[np.ndarray, np.ndarray | float]
@@ -25,7 +27,8 @@ Draws = Callable[[dict], Iterable[Draw]]
 
 
 def own_draws(cell: dict) -> Iterable[Draw]:
-    return (oracle.drawn(cell, repeat)[1:] for repeat in range(cell.get("repeats", 1)))
+    own = load_experiment(cell).cells[0]
+    return (oracle.draw_of(own, repeat) for repeat in range(cell.get("repeats", 1)))
 
 
 def file_rows(count: int) -> np.ndarray:
@@ -72,21 +75,37 @@ def _ball(value: mp.mpf | np.longdouble) -> arb:
 _balls = np.frompyfunc(_ball, 1, 1)
 
 
-def _solve(matrix: np.ndarray, labels: Iterable[arb], ridge: float = 0) -> list[float]:
-    rows = arb_mat(matrix.tolist())
-    gram = rows.transpose() * rows
+def _solve(blocks: Iterable[tuple[np.ndarray, np.ndarray]], ridge: float = 0) -> list[float]:
+    """From blocks of the design matrix and the labels."""
+    gram = products = 0
+    for matrix, labels in blocks:
+        rows = arb_mat(matrix.tolist())
+        columns = rows.transpose()
+        gram, products = columns * rows + gram, columns * arb_mat(labels[:, None].tolist()) + products
     for k in range(1, gram.nrows()):
         gram[k, k] += arb(str(ridge))
-    return [float(value) for value in gram.solve(rows.transpose() * arb_mat([[y] for y in labels])).entries()]
+    return [float(value) for value in gram.solve(products).entries()]
 
 
 def least_squares(cell: dict, draw: Draw, answer: np.ndarray) -> list[float] | np.ndarray:
-    x, unit = draw
-    if "data" in cell or len(x) > 1 or x.size * len(answer) > OUTRIGHT:
-        return smooth_loss(cell, draw, answer)
-    target, noise = oracle.function(cell["target"]), mp.mpf(str(cell.get("noise", 0)))
-    labels = [_ball(target(mp.mpf(point)) + noise * z) for point, z in np.broadcast(x[0], unit)]
-    return _solve(problems.design(_balls(x), cell["degree"]), labels, cell.get("ridge", 0))
+    x, repeats = draw[0], cell.get("repeats", 1)
+    if "data" not in cell and len(x) == 1 and repeats * x.size * len(answer) <= OUTRIGHT:
+        return in_balls(cell, draw, answer)
+    # A mean is far from each repeat's own fit, which takes a step more.
+    return smooth_loss(cell, draw, smooth_loss(cell, draw, answer) if repeats > 1 else answer)
+
+
+def in_balls(cell: dict, draw: Draw, _answer: np.ndarray) -> list[float]:
+    """The normal equations in one variable, for fits that are beyond long double."""
+    exactly = np.frompyfunc(arb, 1, 1)
+    functions = {name: np.frompyfunc(getattr(arb, name), 1, 1) for name in ("exp", "sin", "log1p", "gamma", "erf")}
+    target = problems.function(cell["target"], ["x"], SimpleNamespace(pi=arb.pi(), **functions))
+
+    def block(start: int) -> tuple[np.ndarray, np.ndarray]:
+        x, unit = (exactly(values[start : start + BLOCK]) for values in np.broadcast_arrays(draw[0][0], draw[1]))
+        return problems.design(x[None], cell["degree"]), target(x) + unit * arb(str(cell.get("noise", 0)))
+
+    return _solve(map(block, range(0, draw[0].size, BLOCK)), cell.get("ridge", 0))
 
 
 def smooth_loss(cell: dict, draw: Draw, answer: np.ndarray) -> np.ndarray:
@@ -118,7 +137,7 @@ def absolute(cell: dict, draw: Draw, answer: np.ndarray) -> list[float]:
     pull = np.sign(residuals[others]) @ matrix[others]
     if np.abs(np.linalg.solve(matrix[through].T.astype(float), pull.astype(float))).max() > 1:
         return [math.nan] * len(answer)
-    return _solve(_balls(matrix[through]), _balls(y[through]))
+    return _solve([(_balls(matrix[through]), _balls(y[through]))])
 
 
 def minimax(cell: dict, draw: Draw | None, answer: np.ndarray) -> list[float]:

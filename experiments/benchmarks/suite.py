@@ -27,8 +27,6 @@ class Workload(msgspec.Struct, forbid_unknown_fields=True):
     """MODULE.FUNCTION under peers/."""
     reference: str | None = "least_squares"
     """The function of references.py that the digits are counted against."""
-    reduced: dict = {}
-    """Dotted keys for a smaller copy on which digits are counted, where the whole is beyond the reference."""
     runs: int = 1
     """The fewest timed runs."""
 

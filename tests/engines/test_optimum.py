@@ -4,7 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
+import oracle
+import taylorfit
 from fitting import fit, powers_of, problem_of, verdict
+from taylorfit.engines import near
 from taylorfit.engines.optimum import find_optimum
 from taylorfit.polynomial.frames import Frame
 
@@ -37,6 +40,22 @@ def test_absolute_and_quantile_losses_equal_the_linear_program(seed):
         assert_allclose(powers_of(optimum), exact, rtol=1e-8)
         assert_allclose(powers_of(fit(problem, "newton")[1]), exact, rtol=1e-8)
         assert not optimum.notes
+
+
+@pytest.mark.parametrize("narrowing", [1, 0.05])
+@pytest.mark.parametrize("distribution", ["uniform", "normal", "grid"])
+def test_the_points_near_a_subsample_give_the_same_fit(distribution, narrowing, monkeypatch):
+    shares, holds, verdicts = near.shares, near.Band.holds, []
+    monkeypatch.setattr(near, "LEAST_POINTS", 1000)
+    monkeypatch.setattr(near, "shares", lambda few: [share * narrowing for share in shares(few)])
+    monkeypatch.setattr(near.Band, "holds", lambda *found: verdicts.append(holds(*found)) or verdicts[-1])
+    config = {"target": "sin(x)", "degree": 2, "noise": 0.3, "sampling": {"distribution": distribution, "n": 1200}}
+    result = taylorfit.run(config | {"loss": "absolute"})
+    _, (x,), noise = oracle.drawn(config)
+    exact = linear_program(x, np.sin(x) + 0.3 * noise, 2, np.ones(1200))[0]
+    assert_allclose(result.coefficients["fitted"], exact, rtol=1e-8)
+    assert result.fits["status"][0] == "ok"
+    assert verdicts[-1] if narrowing == 1 else not verdicts[0]
 
 
 @pytest.mark.parametrize("n", [10, 11, 24, 41])

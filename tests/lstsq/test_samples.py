@@ -134,6 +134,30 @@ def test_statistics_over_repeats(keys):
     np.testing.assert_allclose(table["rmse"], np.sqrt(((values - table["taylor"]) ** 2).mean(axis=0)), rtol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"target": "sin(2*pi*x)", "degree": 9, "ridge": 1e-9, "sampling": {"low": 0, "high": 1, "n": 30}},
+        {"target": "sin(2*pi*x)", "degree": 9, "ridge": 10, "sampling": {"low": 0, "high": 1, "n": 30}},
+        {"target": "exp(x)", "degree": 12, "ridge": 1e-3, "sampling": {"distribution": "grid", "low": 0, "n": 15}},
+        {"target": "log1p(x)", "degree": 8, "sampling": {"distribution": "exponential", "n": 40}},
+        {"target": "abs(x-0.7)", "degree": 8, "sampling": {"distribution": "laplace", "n": 40}},
+    ],
+)
+def test_ill_conditioned_repeats_get_ten_digits_without_balls(keys, monkeypatch):
+    monkeypatch.setattr(solve._Retry, "improve", lambda self, attempts: attempts)
+    config = keys | {"noise": 0.3, "repeats": 8}
+    result = taylorfit.run(config)
+    table = result.coefficients
+    with mp.workdps(80):
+        fits = [oracle.fit(config, repeat) for repeat in range(8)]
+        means = [mp.fsum(column) / 8 for column in zip(*(fit["optimum"] for fit in fits), strict=True)]
+        assert (oracle.correct_digits(table["fitted"], means) >= table["digits"]).all()
+    assert table["digits"].min() >= 10
+    rms = np.sqrt(np.mean([float(fit["train_rms"]) ** 2 for fit in fits]))
+    np.testing.assert_allclose(result.fits["train_rms"], rms, rtol=1e-7)
+
+
 def test_a_sample_of_many_blocks_agrees_with_numpy():
     config = {"target": "exp(x)", "degree": 3, "noise": 0.5, "sampling": {"distribution": "normal", "n": 150_000}}
     _, (x,), noise = oracle.drawn(config)

@@ -15,7 +15,7 @@ from flint import ctx
 from msgspec import Struct
 from msgspec.structs import replace
 
-from taylorfit.data.measure import Datasets, Measure, Population, Sample, progress
+from taylorfit.data.measure import Datasets, Measure, Population, Sample, progress, reporting
 from taylorfit.engines.problem import DesignRows, Problem, Runs, Solution, run_engine
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.errors import SettingError
@@ -39,6 +39,8 @@ _FEW_DIGITS = (
     "see `digits`, or lower the degree or n"
 )
 _ROUGH_TARGET = "the target's noise or roughness leaves fewer than six digits of the limit; see `digits`, or give an n"
+_LEAST_SQUARES_SHARE = 0.15
+"""Of the time of a fit under another loss, for the progress bar."""
 
 Runner = Callable[[Problem, Optimizer, Runs], Solution]
 
@@ -139,7 +141,10 @@ def explain(
         references[terms] += limit.parts if limit.status == "ok" else []
 
     started = time.perf_counter()
-    fits = solve([*plain.values(), *asked.values()], measure, datasets, accuracy(repeats, references=references))
+    report = progress.get()
+    part = 1 if all(_default(question).engine.is_exact for question in questions) else _LEAST_SQUARES_SHARE
+    with reporting(lambda share: report(share * part)):
+        fits = solve([*plain.values(), *asked.values()], measure, datasets, accuracy(repeats, references=references))
     seconds_a_run = (time.perf_counter() - started) / sum(len(question.dataset) for question in questions)
 
     for question in questions:
@@ -212,13 +217,17 @@ def _limit_rows(limit: LeastSquares, datasets: Datasets, frame: Frame) -> Iterat
     yield DesignRows(design.T[:, None] * np.sqrt(len(design)), labels * np.sqrt(len(design)), None)
 
 
+def _default(question: Question) -> Optimizer:
+    return Optimizer(DEFAULT_OPTIMIZERS[question.loss.name], "")
+
+
 def _answers(
     question: Question, problem: Problem, dataset: Indices, shared: "partial[Chain]", run: Runner, seconds: float
 ) -> Iterator[Chain]:
     """O is found once, by the loss's exact engine where it has one. Then each optimizer is run and judged by it."""
-    started, exact = time.perf_counter(), None
+    started, exact, shortcut = time.perf_counter(), None, None
     notes: list[str] = []
-    default = Optimizer(DEFAULT_OPTIMIZERS[question.loss.name], "")
+    default = _default(question)
     if default.engine.is_exact:
         exact = run_engine(problem, default, Runs(dataset, None))
         assert exact.exact is not None
@@ -226,13 +235,21 @@ def _answers(
     else:
         from taylorfit.engines.optimum import optimum_of
 
-        problem, optimum, notes = optimum_of(problem)
-        optimum = optimum.take(dataset)
+        problem, notes, shortcut = optimum_of(problem.during(_LEAST_SQUARES_SHARE, 1))
+        assert problem.optimum is not None
+        optimum = problem.optimum.take(dataset)
     seconds += time.perf_counter() - started
 
     for optimizer, rates in question.optimizers:
         started, runs = time.perf_counter(), Runs(dataset, rates)
-        solution = exact if exact and optimizer.name == default.name else run(problem, optimizer, runs)
+        if exact and optimizer.name == default.name:
+            solution = exact
+        elif shortcut and run is run_engine and replace(optimizer, label="") == default:
+            # With no settings, the engine is free to choose its start and to leave out what cannot matter.
+            reduced = replace(shortcut.problem, optimum=problem.optimum)
+            solution = run(reduced, replace(optimizer, init=shortcut.start), runs)
+        else:
+            solution = run(problem, optimizer, runs)
         own_seconds = seconds if solution is exact else time.perf_counter() - started
         answer = partial(
             shared, optimizer=optimizer, solution=solution, optimum=optimum, seconds=own_seconds, notes=notes

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.data.measure import Population
+from taylorfit.engines import near
 from taylorfit.engines.descent import Rounds
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import MeanLoss, curve_of
@@ -45,6 +46,14 @@ class Optimum(Struct, frozen=True):
     error: Floats
     """(K, terms): an estimate of the error of each coefficient of powers."""
     notes: list[str]
+    shortcut: "Shortcut | None" = None
+
+
+class Shortcut(NamedTuple):
+    """Far fewer rows with the same minimum, and coefficients of powers around which they have the same loss too."""
+
+    problem: Problem
+    start: tuple[float, ...]
 
 
 class Vertex(NamedTuple):
@@ -52,20 +61,44 @@ class Vertex(NamedTuple):
     is_unique: bool
 
 
-def optimum_of(problem: Problem) -> tuple[Problem, Fit, list[str]]:
-    """What the engines are to solve, its optimum with a row for each dataset, and notes on that."""
+def optimum_of(problem: Problem) -> tuple[Problem, list[str], Shortcut | None]:
+    """What the engines are to solve, with its optimum for each dataset; notes on that; and any quicker way to it."""
     assert problem.least_squares is not None
     frame = Frame.covering(problem.terms, problem.box)
     start = np.broadcast_to(problem.least_squares.in_frame(frame), (len(problem.draws), frame.terms.count)).copy()
     if isinstance(problem.measure, Population):
         problem, optimum = _under_distribution(problem, problem.measure, start)
     else:
-        optimum = find_optimum(problem, start)
+        optimum = _from_near_points(problem, start) or find_optimum(problem, start)
     shift = Shift.of(optimum.frame, optimum.coefficients)
     shift = replace(shift, powers=Estimate(shift.powers.value, shift.powers.error + optimum.error))
     polynomials = Polynomials.zero(problem.terms.count).plus(shift)
     fit = Fit.of(polynomials, problem.terms, problem.box)
-    return replace(problem, optimum=fit), fit, optimum.notes
+    return replace(problem, optimum=fit), optimum.notes, optimum.shortcut
+
+
+def _from_near_points(problem: Problem, start: Floats) -> Optimum | None:
+    """None where the points are too few to gain by it, or a subsample tells too little of the rest."""
+    if not _has_vertex(problem) or problem.norm or len(start) > 1 or (problem.n or 0) < near.LEAST_POINTS:
+        return None
+    frame = Frame.covering(problem.terms, problem.box)
+    few = near.subsample(problem.during(0, 0.25), frame)
+    if not few.is_sound:
+        return None
+    center = find_optimum(replace(problem, rows=few.rows), start).coefficients
+    for share in near.shares(few):
+        if (band := near.band_about(center[0], few, share)) is None:
+            continue
+        reduced = replace(problem.during(0.6, 1), rows=near.within(problem.during(0.25, 0.6), frame, band).rows)
+        optimum = find_optimum(reduced, center)
+        if band.holds(optimum.coefficients[0]):
+            return replace(optimum, shortcut=Shortcut(reduced, tuple((frame.matrix @ band.center).tolist())))
+        center = optimum.coefficients  # It has heard the outlying points, which a subsample may miss.
+    return None
+
+
+def _has_vertex(problem: Problem) -> bool:
+    return curve_of(problem.loss) == curve_of(Loss("absolute")) and not problem.ridge
 
 
 def _under_distribution(problem: Problem, measure: Population, start: Floats) -> tuple[Problem, Optimum]:
@@ -115,7 +148,7 @@ def _minimise(problem: Problem, start: Floats) -> Optimum:
     basis, datasets = regression.basis, np.arange(len(start))
     thetas, errors, notes = times(basis.inverse, start), np.empty(start.shape), set()
     to_powers = basis.frame.matrix @ basis.features
-    has_vertex = curve_of(problem.loss) == curve_of(Loss("absolute")) and not problem.ridge
+    has_vertex = _has_vertex(problem)
     minimise = _by_vertex if has_vertex else _by_newton
     groups = datasets[:, None] if has_vertex else [datasets[part] for part in regression.groups(len(start))]
     for group in groups:

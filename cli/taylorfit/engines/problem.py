@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from taylorfit.data.measure import Datasets, Measure
 from taylorfit.data.streams import Draw
@@ -53,6 +54,10 @@ class Problem(Struct, frozen=True):
     """Which of the measure's draws and noise levels the K datasets are."""
     norm: Callable[[Frame], Floats] | None = None
     """For `minimum_norm`: the matrix R, where ‖R·c‖ is the norm to minimise for coefficients c in that frame."""
+
+    def during(self, start: float, end: float) -> "Problem":
+        """For a stage that takes this stretch of the work."""
+        return replace(self, progress=lambda share: self.progress(start + share * (end - start)))
 
 
 class Runs(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from flint import ctx
 from msgspec import Struct
+from msgspec.structs import replace
 
 from taylorfit.data.measure import Block, Sample
 from taylorfit.expression.floats import TOLERANCE
@@ -30,7 +31,6 @@ class Channel(NamedTuple):
     """Something to fit, as a known polynomial `head` plus a remainder r · 2^power. Arrays lead with K or 1."""
 
     head: Polynomials
-    head_in_frame: Floats
     power: int
     products: Floats
     """(K, terms): b."""
@@ -42,6 +42,21 @@ class Channel(NamedTuple):
     """The RMS error in the values of r, as far as it does not average out."""
 
 
+class Basis(NamedTuple):
+    """For each draw, combinations W·φ of a frame's functions."""
+
+    whitening: Floats
+    """(K or 1, terms, terms): W."""
+    to_powers: Floats
+    """The frame's `scaled_matrix` times Wᵀ."""
+    power_error: Floats
+    """Of each entry of that, beyond its rounding."""
+    rounding: Floats
+    """(K or 1,): takes the place of `sum_rounding`."""
+    frame_gram: Floats
+    """The Gram matrix of φ itself."""
+
+
 class Sums(Struct, frozen=True):
     frame: Frame
     gram: Floats
@@ -51,8 +66,8 @@ class Sums(Struct, frozen=True):
     channels: dict[str, Channel]
     cross: Floats | float
     """The mean product of the first and the last channel's remainders."""
-    whitening: Floats | None = None
-    """(K, terms, terms), where the sums are not of the frame's functions but of these combinations of them."""
+    basis: Basis | None = None
+    """Where the sums are not of the frame's own functions."""
     noise_gram: Floats | None = None
     """mean(w²·φφᵀ) for weighted functions φ, where the weight w does not even out the labels' noise."""
 
@@ -99,7 +114,7 @@ def sums_from_values(sample: Sample, frame: Frame, nested: Sequence[Terms]) -> l
             with ctx.workprec(own.bits + 64):
                 exact = Polynomials(own.to_powers(balls(head)))
             size = np.sqrt(square) * cancellation(name, sample.n)
-            channels[name] = Channel(exact, head, 0, products[:, place, : terms.count], square, size, error)
+            channels[name] = Channel(exact, 0, products[:, place, : terms.count], square, size, error)
         apart = noise_gram if sample.has_noise_apart else None
         found.append(Sums(own, gram, norms[:, : terms.count], channels, cross[:, place], noise_gram=apart))
     return found
@@ -136,8 +151,8 @@ def _head_error(frame: Frame, head: Floats, sample: Sample) -> float:
 
 
 def solve_sums(sample: Sample, draws: Indices, problems: Sequence[tuple[Model, Sums]]) -> list[Projection]:
-    """Solve models whose sums share one Gram matrix, which is factorised once for all their degrees."""
-    shared = inverse_root(problems[0][1].gram)
+    """The models without a ridge share one Gram matrix, which is factorised once for all their degrees."""
+    shared = next((inverse_root(sums.gram) for model, sums in problems if not model.ridge), None)
     return [_NormalEquations(sample, model, sums, shared).projection(draws) for model, sums in problems]
 
 
@@ -176,20 +191,28 @@ class _NormalEquations:
     of powers, M·c, are off by at most ρ · (‖r‖ + ν·|c|) · |M·A⁻¹|·ν. An error of RMS e in the values adds e · spread.
     """
 
-    def __init__(self, sample: Sample, model: Model, sums: Sums, shared_root: Floats) -> None:
-        self.sums, self.frame, count = sums, sums.frame, model.terms.count
-        self.rounding = sum_rounding(sample, model.terms.degree)
-        self.gram, self.root, self.norms = sums.gram[:, :count, :count], shared_root[:, :count, :count], sums.norms
+    def __init__(self, sample: Sample, model: Model, sums: Sums, shared_root: Floats | None) -> None:
+        self.sums, self.frame, count, basis = sums, sums.frame, model.terms.count, sums.basis
+        self.rounding = basis.rounding if basis else np.array([sum_rounding(sample, model.terms.degree)])
+        self.gram, self.norms = sums.gram[:, :count, :count], sums.norms
+        to_powers = basis.to_powers if basis else self.frame.scaled_matrix[None]
         self.penalty: Floats | None = None
         if model.ridge:
-            penalised = self.frame.matrix[int(model.terms.has_constant) :]
-            self.penalty = sample.scaled_ridge(model.ridge) / sample.n * penalised.T @ penalised
-            self.norms = np.hypot(sums.norms, np.sqrt(self.penalty.diagonal()))
+            # The penalty is ‖P·c‖², where P gives each coefficient of powers times its `strength`.
+            self.strength = np.sqrt(sample.scaled_ridge(model.ridge) / sample.n) * model.terms.table.any(axis=1)
+            scales = np.ldexp(self.strength, self.frame.exponents)[:, None]
+            self.penalised = scales * to_powers
+            self.penalty = self.penalised.mT @ self.penalised
+            self.norms = np.hypot(sums.norms, np.sqrt(np.diagonal(self.penalty, axis1=1, axis2=2)))
+            if basis:
+                self.rounding = self.rounding + 2 * (norm((scales * basis.power_error).mT) / self.norms).max(axis=1)
             # The penalty's entries span many orders of magnitude, which would mislead the pivoting.
             rows, columns = self.norms[:, :, None], self.norms[:, None]
             self.root = inverse_root((self.gram + self.penalty) / rows / columns) / columns
+        else:
+            assert shared_root is not None
+            self.root = shared_root[:, :count, :count]
         inverse = self.root.mT @ self.root
-        to_powers = self.frame.scaled_matrix if sums.whitening is None else self.frame.scaled_matrix @ sums.whitening.mT
         response = to_powers @ inverse
 
         # First-order bounds hold only while δA changes the inverse little.
@@ -197,7 +220,7 @@ class _NormalEquations:
         change = self.rounding * _total(reach * self.norms)
         self.instability = np.where(change < 0.1, change, np.inf)[:, None]
         self.influence = _total(response * self.norms[:, None])
-        self.influence += self.instability * times(np.abs(to_powers).reshape(-1, count, count), reach)
+        self.influence += self.instability * times(np.abs(to_powers), reach)
 
         # The covariance is M·A⁻¹·B·A⁻¹·Mᵀ for the noise's Gram matrix B, and M·A⁻¹·Mᵀ where B = A.
         middle = self.gram if model.ridge else None
@@ -210,7 +233,7 @@ class _NormalEquations:
         if sums.noise_gram is not None:
             middle = sums.noise_gram[:, :count, :count]
             self.deviation = self._sandwich(response, middle)
-        self.correlation = partial(_correlation, to_powers.reshape(-1, count, count), self.root, middle)
+        self.correlation = partial(_correlation, to_powers, self.root, middle)
 
     def projection(self, draws: Indices) -> Projection:
         solved = {name: self._fit(channel) for name, channel in self.sums.channels.items()}
@@ -223,6 +246,9 @@ class _NormalEquations:
         deviation = spread if self.deviation is self.spread else self._unscaled(self.deviation)
         channels = {name: fit for name, (fit, _, _) in solved.items()}
         geometry = Geometry(self.frame.terms, self.frame, self.gram)
+        if basis := self.sums.basis:
+            own = slice(self.frame.terms.count)
+            geometry = replace(geometry, gram=basis.frame_gram[:, own, own], whitened=(basis.whitening, self.gram))
         return Projection(draws, channels, cosine, spread, deviation, self.correlation, geometry)
 
     def _unscaled(self, sizes: Estimate) -> Estimate:
@@ -233,7 +259,7 @@ class _NormalEquations:
         size = norm(response)
         unit = response / np.where(size > 0, size, 1)[..., None]
         square = np.maximum(np.vecdot(unit @ middle, unit), 0)
-        blur = self.rounding * _total(unit * np.sqrt(np.diagonal(middle, axis1=1, axis2=2))[:, None]) ** 2
+        blur = self.rounding[:, None] * _total(unit * np.sqrt(np.diagonal(middle, axis1=1, axis2=2))[:, None]) ** 2
         value = size * np.sqrt(square)
         return Estimate(value, size * np.sqrt(square + blur) - value + value * self.instability)
 
@@ -241,7 +267,7 @@ class _NormalEquations:
         coefficients = times(self.root.mT, times(self.root, products))
         if self.penalty is not None:
             # The penalty is too ill-conditioned for an explicit inverse to be backward stable by itself.
-            for _ in range(3):
+            for _ in range(1 if self.sums.basis else 3):
                 left_over = products - times(self.gram + self.penalty, coefficients)
                 coefficients = coefficients + times(self.root.mT, times(self.root, left_over))
         return coefficients
@@ -251,23 +277,30 @@ class _NormalEquations:
         products, power, size = channel.products, channel.power, np.asarray(channel.size)
         if self.penalty is not None:
             # The penalty acts on the head as well, so the remainder's own scale is of no use.
-            products = np.ldexp(products, power) - self.penalty @ channel.head_in_frame
-            size, power = np.ldexp(size, power) + np.sqrt(self.penalty.diagonal()) @ np.abs(channel.head_in_frame), 0
-        coefficients = self._solve(products)
+            pull = self.strength * channel.head.rounded.value[0]
+            products = np.ldexp(products, power) - pull @ self.penalised
+            size, power = np.ldexp(size, power) + norm(pull), 0
+        coefficients, point_error = self._solve(products), np.ldexp(channel.point_error, channel.power - power)
 
         size = size + _total(coefficients * self.norms)
-        from_sums = self.rounding * size[:, None] * self.influence
-        from_values = (self.spread.value + self.spread.error) * np.reshape(channel.point_error, (-1, 1))
+        from_sums = (self.rounding * size)[:, None] * self.influence
+        from_values = (self.spread.value + self.spread.error) * np.reshape(point_error, (-1, 1))
         error = (from_sums + from_values) * (1 + self.instability)
-        in_frame = coefficients if self.sums.whitening is None else times(self.sums.whitening.mT, coefficients)
-        shift = Shift.of(self.frame, in_frame, power, np.where(np.isnan(error), np.inf, error))
+        shift = self._shift(coefficients, power, np.where(np.isnan(error), np.inf, error))
 
         # ‖r − c·φ‖² = ‖r‖² − c·b.
         square = np.maximum(channel.square - np.vecdot(coefficients, products), 0)
         rms = np.sqrt(square)
-        rms_error = np.sqrt(square + self.rounding * (size**2 + channel.square)) - rms + channel.point_error
+        rms_error = np.sqrt(square + self.rounding * (size**2 + channel.square)) - rms + point_error
         residual = Estimate(np.ldexp(rms, power), np.ldexp(rms_error, power))
         return Solved(channel.head.plus(shift), residual), coefficients, rms
+
+    def _shift(self, coefficients: Floats, power: int, error: Floats) -> Shift:
+        if (basis := self.sums.basis) is None:
+            return Shift.of(self.frame, coefficients, power, error)
+        error = error + times(basis.power_error + 4 * EPSILON * np.abs(basis.to_powers), np.abs(coefficients))
+        powers = (np.ldexp(own, self.frame.exponents + power) for own in (times(basis.to_powers, coefficients), error))
+        return Shift(self.frame, times(basis.whitening.mT, coefficients), power, Estimate(*powers), is_converted=False)
 
 
 def _correlation(to_powers: Floats, root: Floats, middle: Floats | None, draws: Indices) -> Floats:

@@ -108,24 +108,32 @@ class Geometry(Struct, frozen=True, eq=False):
     """The Gram matrix of the powers in balls, and its precision."""
     unit_size: float = 1.0
     """‖1‖, which a weight changes."""
+    whitened: tuple[Floats, Floats] | None = None
+    """W and W·G·Wᵀ, where G itself is too ill-conditioned to measure by."""
 
     def take(self, draws: Indices) -> "Geometry":
-        return self if self.gram is None else replace(self, gram=pick(self.gram, draws))
+        if self.gram is None:
+            return self
+        whitened = self.whitened and (pick(self.whitened[0], draws), pick(self.whitened[1], draws))
+        return replace(self, gram=pick(self.gram, draws), whitened=whitened)
 
     def distance(self, first: Polynomials, second: Polynomials) -> Floats:
         """‖first − second‖."""
         if self.gram is None:
             return norm(first.completed(self.terms).minus_in(self.frame, second.completed(self.terms)))
-        difference = first.minus_in(self.frame, second)
+        difference, gram = first.minus_in(self.frame, second), self.gram
+        if self.whitened and self.exact is None:
+            whitening, gram = self.whitened
+            difference = np.linalg.solve(whitening.mT, difference[..., None])[..., 0].astype(float, copy=False)
         size = norm(difference)
         unit = difference / np.where(size > 0, size, 1)[:, None]
-        square = np.vecdot(unit, (self.gram @ unit[..., None])[..., 0])
+        square = np.vecdot(unit, (gram @ unit[..., None])[..., 0])
         if self.exact is None or not (square < 1e-6 * self.gram.max()).any():
             return size * np.sqrt(np.maximum(square, 0))
         # The difference is large between the points and small at them, which float64 cannot follow.
-        gram, bits = self.exact
+        exact, bits = self.exact
         with ctx.workprec(bits):
-            return np.array([float(root(row @ gram @ row)) for row in first.minus_exactly(second)])
+            return np.array([float(root(row @ exact @ row)) for row in first.minus_exactly(second)])
 
     def root(self, frame: Frame) -> Floats:
         """R with ‖p‖ = ‖R·c‖, for coefficients c in another frame of the terms. For a distribution."""

@@ -1,7 +1,7 @@
 """Quicker or more accurate ways to the Gram method's sums. None changes the problem that is solved.
 
 Moments spare evaluating the target. Iterative refinement takes the last fit as the head, so that the next one corrects
-only what is left: in float64 for many draws, in double-doubles for a long table, and in balls for many terms.
+only what is left: in double-doubles for a long table, and in balls for many terms.
 """
 
 import math
@@ -14,12 +14,12 @@ from taylorfit.data.measure import Block, Parts, Sample, compensated_sum
 from taylorfit.data.samples import TableSample
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
-from taylorfit.lstsq.gram import Channel, Sums, inverse_root
+from taylorfit.lstsq.gram import Channel, Sums
 from taylorfit.lstsq.model import Projection
-from taylorfit.lstsq.residual import ChebyshevSeries, Residual, residual_of
+from taylorfit.lstsq.residual import ChebyshevSeries
 from taylorfit.lstsq.tolerances import cancellation
 from taylorfit.polynomial import doubles
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, entries, matrix, midpoints, norm, normalised, powers_of
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, entries, matrix, normalised, powers_of
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.frames import UNIT, Box, Chebyshev, Frame, moments_from_pairs, products_from_moments
 from taylorfit.polynomial.terms import Terms
@@ -48,11 +48,11 @@ def sums_from_moments(sample: Sample, expansion: ChebyshevSeries, nested: Sequen
         count = terms.degree + 1
         own = (products.reshape(-1, length) @ tail).reshape(-1, top + 1)[:, :count]
         size = float(np.abs(tail) @ (1 + np.arange(length) / 8))
-        head_in_frame, square = midpoints(expansion.coefficients[:count]), moments[:, : len(series)] @ series
-        channels, cross = {"target": Channel(head, head_in_frame, power, own, square, size, 0.0)}, np.zeros(1)
+        square = moments[:, : len(series)] @ series
+        channels, cross = {"target": Channel(head, power, own, square, size, 0.0)}, np.zeros(1)
         if noise_products is not None:
             zero, size = Polynomials.zero(terms.count), cancellation("noise", sample.n)
-            channels["noise"] = Channel(zero, np.zeros(count), 0, noise_products[:, :count], noise_square, size, 0.0)
+            channels["noise"] = Channel(zero, 0, noise_products[:, :count], noise_square, size, 0.0)
             cross = noise_products[:, :length] @ tail
         sums = Sums(Frame(terms.completed, (expansion.axis,)), gram, np.ones((1, count)), channels, cross)
         found.append(sums if terms.is_complete else _in_powers(sums, Frame.covering(terms, box)))
@@ -71,11 +71,8 @@ def _split(expansion: ChebyshevSeries, terms: Terms) -> tuple[Polynomials, Float
 
 def _in_powers(sums: Sums, frame: Frame) -> Sums:
     """The sums of chosen powers, which are combinations of the complete terms' Chebyshev polynomials."""
-    change, zero = sums.frame.change_from(frame), Polynomials.zero(frame.terms.count)
-    channels = {
-        name: own._replace(head_in_frame=own.head.minus_in(frame, zero)[0], products=own.products @ change)
-        for name, own in sums.channels.items()
-    }
+    change = sums.frame.change_from(frame)
+    channels = {name: own._replace(products=own.products @ change) for name, own in sums.channels.items()}
     return Sums(frame, change.T @ sums.gram @ change, np.abs(change).sum(axis=0)[None], channels, sums.cross)
 
 
@@ -114,48 +111,6 @@ def _moments(sample: Sample, axis: Chebyshev, count: int, noise_count: int) -> t
     return moments_from_pairs(plain), moments_from_pairs(noise[0]), noise[1]
 
 
-def float_refinement(sample: Sample, box: Box, fit: Projection, averaging: float) -> Sums:
-    """The sums of every draw of a plain drawn sample, with the fits in `fit` as their heads.
-
-    They are taken in each draw's own orthonormal basis, so that errors grow as the points' condition number
-    and not as its square. Errors will be multiplied by `averaging` for the mean over the repeats.
-    """
-    assert sample.target is not None and fit.geometry.gram is not None
-    frame, count, whitening = fit.frame, fit.frame.terms.count, inverse_root(fit.geometry.gram)
-    residuals = {"target": residual_of(fit.channels["target"].polynomials, frame.terms, sample.target, box)}
-    if noise := fit.channels.get("noise"):
-        residuals["noise"] = Residual(frame, noise.polynomials.minus_in(frame, Polynomials.zero(count)))
-    power = math.frexp(np.fmax.reduce(fit.channels["target"].rms.value))[1]
-
-    def gather(block: Block, draws: slice) -> tuple[Floats, ...]:
-        rows = np.arange(len(sample.draws))[draws]
-        table = np.empty((len(rows), count + len(residuals), block.points.shape[-1]))
-        np.matmul(whitening[draws], frame.values(block.points).swapaxes(0, 1), out=table[:, :count])
-        np.ldexp(-residuals["target"].each_at(rows, block.points), -power, out=table[:, count])
-        if noise:
-            np.subtract(block.given["noise"], residuals["noise"].each_at(rows, block.points), out=table[:, -1])
-        return (table @ table.mT,)
-
-    (means,) = sample.mean_of(gather, width=residuals["target"].frame.terms.count + 2 * count)
-    channels, basis_error = {}, norm(_rounding(frame, whitening))
-    for row, (name, residual) in enumerate(residuals.items(), count):
-        exponent, rms = power * (name == "target"), np.sqrt(means[:, row, row])
-        at_a_point = residual.noise + _rounding(residual.frame, residual.coefficients)
-        scattered = np.ldexp(at_a_point, -exponent) + basis_error * rms
-        # The target's own coefficients are rounded alike in every draw, and no averaging reduces that.
-        shared = np.ldexp(EPSILON * norm(residual.coefficients), -exponent) / (averaging if name == "target" else 1)
-        error = 2 * scattered * sample.averaged_share + shared
-        # What a draw's own fit leaves has random signs, as noise does.
-        head, size = fit.channels[name].polynomials.as_exact(), rms * cancellation("noise", sample.n)
-        channels[name] = Channel(head, np.zeros(0), exponent, means[:, row, :count], rms**2, size, error)
-    return Sums(frame, means[:, :count, :count], np.ones((1, count)), channels, means[:, count, -1], whitening)
-
-
-def _rounding(frame: Frame, coefficients: Floats) -> Floats:
-    """Of a polynomial's value at a point."""
-    return EPSILON * norm(coefficients * (2 + frame.terms.table.sum(axis=1)))
-
-
 def ball_refinement(sample: Sample, target: Target | None, fit: Projection, bits: int) -> Sums:
     """The sums of one draw, with the fits in `fit` as their heads, and its float64 Gram matrix.
 
@@ -188,7 +143,7 @@ def _channel(head: Balls, products: Balls, square: arb) -> Channel:
     scaled, power = normalised(np.append(products, abs(square).mid().sqrt()))
     blur = float(max(value.rad() for value in products) * arb((1, -power)))
     size = np.abs(scaled[:-1]).max()
-    return Channel(Polynomials(head), np.zeros(len(head)), power, scaled[None, :-1], scaled[-1:] ** 2, size, 1e3 * blur)
+    return Channel(Polynomials(head), power, scaled[None, :-1], scaled[-1:] ** 2, size, 1e3 * blur)
 
 
 def compensated_refinement(sample: TableSample, fit: Projection) -> Sums:
@@ -223,7 +178,7 @@ def compensated_refinement(sample: TableSample, fit: Projection) -> Sums:
     )
     rms, doubt = np.sqrt(squares[0]) * sample.averaged_share
     error = doubt + 64 * EPSILON**2 * sum(abs(value) for value, _ in coefficients)
-    labels = Channel(head, np.zeros(0), 0, products, squares[:, 0], rms / 4, error)
+    labels = Channel(head, 0, products, squares[:, 0], rms / 4, error)
     return Sums(frame, gram, np.sqrt(np.diagonal(gram, axis1=1, axis2=2)), {"labels": labels}, 0.0)
 
 

@@ -1,7 +1,7 @@
 """The one door to least squares, right to the last digit that can be had at a sane cost.
 
 A sample is first fitted in float64 with an error bound, for all its draws and degrees at once. A draw that falls short
-is refined, and if that fails solved outright in balls.
+is whitened or refined, and if that fails solved outright in balls.
 """
 
 import math
@@ -24,8 +24,9 @@ from taylorfit.lstsq.limit import find_limits
 from taylorfit.lstsq.model import LeastSquares, Model, Projection, Scatter, Solved
 from taylorfit.lstsq.residual import breakpoints_within, chebyshev_series
 from taylorfit.lstsq.sampled import sampled_limits
-from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, float_refinement, sums_from_moments
+from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, sums_from_moments
 from taylorfit.lstsq.tolerances import Accuracy, averaging
+from taylorfit.lstsq.whitened import whitened_sums
 from taylorfit.polynomial.balls import Floats, norm
 from taylorfit.polynomial.batch import Estimate, Polynomials, pick
 from taylorfit.polynomial.fit import equal_rows, gathered
@@ -59,9 +60,7 @@ def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dic
     found: dict[Model, list[Projection]] = {model: [] for model in models}
     for draws, box in sample.by_range(max(model.terms.degree for model in models)):
         part = sample.only(draws)
-        fits = {
-            model: _refined(part, box, model, fit, accuracy) for model, fit in _in_floats(part, box, models).items()
-        }
+        fits = _in_floats(part, box, models, accuracy)
         short = accuracy.to_redo(fits, part)
         for model, flags in short.items():
             if (rows := np.flatnonzero(~flags)).size:
@@ -74,7 +73,7 @@ def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dic
     return found
 
 
-def _in_floats(sample: Sample, box: Box, models: Sequence[Model]) -> Projections:
+def _in_floats(sample: Sample, box: Box, models: Sequence[Model], accuracy: Accuracy) -> Projections:
     """One pass serves all the models with complete terms, and otherwise those with the same terms."""
     families: dict[Terms | None, list[Model]] = {}
     for model in models:
@@ -83,9 +82,28 @@ def _in_floats(sample: Sample, box: Box, models: Sequence[Model]) -> Projections
     for family in families.values():
         nested = list(dict.fromkeys(model.terms for model in family))
         sums = dict(zip(nested, _sums(sample, box, nested), strict=True))
-        fits = solve_sums(sample, np.arange(len(sample.draws)), [(model, sums[model.terms]) for model in family])
-        solved |= {model: _with_known_parts(fit, model, sample) for model, fit in zip(family, fits, strict=True)}
-    return solved
+        solved |= _solved(sample, box, {model: sums[model.terms] for model in family}, accuracy)
+    return {model: solved[model] for model in models}
+
+
+def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accuracy) -> Projections:
+    """One more float64 pass over all the draws is far quicker than exact solves for more than a few of them."""
+    draws = np.arange(len(sample.draws))
+
+    def fits_from(sums: dict[Model, Sums]) -> Projections:
+        fits = solve_sums(sample, draws, list(sums.items()))
+        return {model: _with_known_parts(fit, model, sample) for model, fit in zip(sums, fits, strict=True)}
+
+    able = [model for model in sums if not model.least_norm]
+    if not able or sample.is_constant or not sample.is_plain or max(len(draws), accuracy.repeats) < 4:
+        return fits_from(sums)
+    # The others need that pass only if the most terms do, without a ridge or with the strongest.
+    able.sort(key=lambda model: (model.terms.count, model.ridge))
+    hardest = {bool(model.ridge): model for model in able}.values()
+    fits = fits_from({model: sums[model] for model in hardest})
+    if any(accuracy.unmet(model, fit, sample).sum() >= 0.005 * len(draws) for model, fit in fits.items()):
+        fits = fits_from(whitened_sums(sample, box, {model: sums[model] for model in able}, accuracy.repeats))
+    return fits | fits_from({model: own for model, own in sums.items() if model not in fits})
 
 
 def _sums(sample: Sample, box: Box, nested: Sequence[Terms]) -> list[Sums]:
@@ -109,19 +127,6 @@ def _with_known_parts(fit: Projection, model: Model, sample: Sample) -> Projecti
     if sample.n <= model.terms.count:
         channels = {name: own._replace(rms=nothing) for name, own in channels.items()}
     return replace(fit, channels=channels)
-
-
-def _refined(sample: Sample, box: Box, model: Model, fit: Projection, accuracy: Accuracy) -> Projection:
-    """One more float64 pass over all the draws is far quicker than exact solves for more than a few of them."""
-    if not (model.is_ordinary and sample.is_random and sample.is_plain) or len(sample.draws) < 4:
-        return fit
-    short = int(accuracy.unmet(model, fit, sample).sum())
-    if short < 0.005 * len(sample.draws):
-        return fit
-    sums = float_refinement(sample, box, fit, averaging(accuracy.repeats))
-    refined = replace(solve_sums(sample, fit.draws, [(model, sums)])[0], geometry=fit.geometry)
-    refined = _with_known_parts(refined, model, sample)
-    return refined if accuracy.unmet(model, refined, sample).sum() <= short else fit
 
 
 class _Retry(Struct, frozen=True):

@@ -65,6 +65,8 @@ class Shift(Struct, frozen=True, eq=False):
     powers: Estimate
     identity: object = field(default_factory=object)
     """Survives `take`, so that the same rows of one shift cancel however they were picked."""
+    is_converted: bool = True
+    """Whether `powers` came from `coefficients`, by a matrix whose rounding all rows have in common."""
 
     @staticmethod
     def of(frame: Frame, coefficients: Floats, power: int = 0, error: Floats | float = 0.0) -> "Shift":
@@ -85,10 +87,10 @@ class Shift(Struct, frozen=True, eq=False):
         return replace(self, coefficients=pick(self.coefficients, rows), powers=self.powers.take(rows))
 
     def averaged(self, share: float) -> "Shift":
-        """With this share of its error. That of the change to powers, which all rows have in common, stays."""
+        """With this share of its error. What all rows have in common stays."""
         if share == 1:
             return self
-        common = Shift.of(self.frame, self.coefficients, self.power).powers.error / 4
+        common = Shift.of(self.frame, self.coefficients, self.power).powers.error / 4 if self.is_converted else 0
         return replace(self, powers=Estimate(self.powers.value, self.powers.error * share + common))
 
     def times(self, factors: Floats) -> "Shift":
@@ -96,7 +98,7 @@ class Shift(Struct, frozen=True, eq=False):
         column = factors[:, None]
         error = self.powers.error + 3 * EPSILON * np.abs(self.powers.value)
         powers = Estimate(self.powers.value * column, error * column)
-        return Shift(self.frame, self.coefficients * column, self.power, powers)
+        return Shift(self.frame, self.coefficients * column, self.power, powers, is_converted=self.is_converted)
 
 
 class Polynomials(Struct, frozen=True, eq=False, dict=True):
@@ -130,15 +132,11 @@ class Polynomials(Struct, frozen=True, eq=False, dict=True):
             return self
         return Polynomials(self.anchor, tuple(shift.take(rows) for shift in self.shifts))
 
-    def as_exact(self) -> "Polynomials":
-        """These very polynomials, no longer as estimates of others: only the change to powers has an error."""
-        return Polynomials(
-            self.anchor, tuple(Shift.of(shift.frame, shift.coefficients, shift.power) for shift in self.shifts)
-        )
-
     def as_shift(self, frame: Frame) -> Shift:
         """These polynomials, rounded to float64 in a frame."""
-        return Shift(frame, self.minus_in(frame, Polynomials.zero(len(self.anchor))), 0, self.rounded)
+        coefficients = self.minus_in(frame, Polynomials.zero(len(self.anchor)))
+        is_converted = not self.shifts or any(shift.is_converted for shift in self.shifts)
+        return Shift(frame, coefficients, 0, self.rounded, is_converted=is_converted)
 
     @cached_property
     def rounded(self) -> Estimate:

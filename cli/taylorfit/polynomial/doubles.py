@@ -3,17 +3,24 @@
 import numpy as np
 from flint import arb
 
-from taylorfit.polynomial.balls import Floats
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, midpoints
 
 Double = tuple[Floats, Floats]
 
 _SPLITTER = 2.0**27 + 1
 _TENS = 10.0 ** np.arange(23)
 """The powers of ten that float64 holds exactly."""
+GAIN = 2.0**-22
+"""Multiples of this below 1 have exact products, and exact sums of up to 512 of those."""
 
 
 def of_ball(value: arb) -> tuple[float, float]:
     return float(value), float(value - float(value))
+
+
+def of_balls(values: Balls) -> Double:
+    high = midpoints(values)
+    return high, midpoints(values - balls(high.ravel()).reshape(high.shape))
 
 
 def two_sum(a: Floats, b: Floats | float) -> Double:
@@ -47,6 +54,38 @@ def horner(coefficients: list[tuple[float, float]], x: Double) -> Double:
         high, low = two_sum(product, coefficient)
         low += lost + remainder
     return high, low
+
+
+def row_parts(matrix: Floats) -> Double:
+    """Each row cut at `GAIN` of its largest entry, as Ozaki does to make a matrix product's leading part exact."""
+    shelf = np.ldexp(1.5 * 2**52 * GAIN, np.frexp(np.abs(matrix).max(axis=-1, keepdims=True))[1])
+    high = (matrix + shelf) - shelf
+    return high, matrix - high
+
+
+def times_transposed(left: Double, right: Floats) -> tuple[Floats, Floats]:
+    """left · rightᵀ, and a bound on its error before it is rounded."""
+    (left_high, left_low), (right_high, right_low) = row_parts(left[0]), row_parts(right)
+    left_low = left_low + left[1]
+    product = left_high @ right_high.mT + (left_high @ right_low.mT + left_low @ right.mT)
+    return product, 4 * EPSILON * (np.abs(left_high) @ np.abs(right_low.mT) + np.abs(left_low) @ np.abs(right.mT))
+
+
+def chebyshev(x: Floats, middle: float, stretch: float, degree: int) -> Double:
+    """T_0 to T_degree at (x − middle) · stretch, along a new first axis: multiples of `GAIN`, and what they lack."""
+    shelf, (fraction, power) = 1.5 * 2**52 * GAIN, np.frexp(stretch)
+    offset, lost = (np.ldexp(part, power) for part in two_sum(x, -middle))
+    t, rest = two_product(offset, fraction, halves(fraction))
+    high, low = np.empty((2, degree + 2, *x.shape))
+    high[0], low[0], high[1] = 1, 0, (t + shelf) - shelf
+    low[1] = (t - high[1]) + (rest + lost * fraction)
+    twice, twice_high, twice_low = 2 * t, 2 * high[1], 2 * low[1]
+    for k in range(1, degree):
+        exact = twice_high * high[k] - high[k - 1]
+        small = twice_low * high[k] + twice * low[k] - low[k - 1]
+        np.subtract(exact + small + shelf, shelf, out=high[k + 1])
+        np.add(exact - high[k + 1], small, out=low[k + 1])
+    return high[: degree + 1], low[: degree + 1]
 
 
 def decimal_remainders(values: Floats) -> Floats:

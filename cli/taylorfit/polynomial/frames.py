@@ -131,10 +131,11 @@ class Frame(Struct, frozen=True, dict=True):
     @cached_property
     def scaled_matrix(self) -> Floats:
         """Kept apart from its exponents, because a narrow window's high powers leave float64's range."""
-        degree = self.terms.degree
-        return self.terms.tensor_matrix(
-            [midpoints(axis.monomials(degree) * _unscaling(-axis.scale, degree)) for axis in self.axes]
-        )
+        return self.terms.tensor_matrix([midpoints(own) for own in self._scaled_monomials()])
+
+    def exact_scaled_matrix(self) -> Balls:
+        """`scaled_matrix`, at the working precision."""
+        return self.terms.tensor_matrix(self._scaled_monomials())
 
     @cached_property
     def matrix(self) -> Floats:
@@ -167,6 +168,9 @@ class Frame(Struct, frozen=True, dict=True):
         """The matrix that takes coefficients in `other`, whose span lies in this frame's, to coefficients in this."""
         changes = [_change(*pair, self.terms.degree) for pair in zip(self.axes, other.axes, strict=True)]
         return other.terms.tensor_matrix(changes, rows=self.terms)
+
+    def _scaled_monomials(self) -> list[Balls]:
+        return [axis.monomials(self.terms.degree) * _unscaling(-axis.scale, self.terms.degree) for axis in self.axes]
 
     def _apply(self, matrices: list[Balls], coefficients: Balls) -> Balls:
         return self.terms.completed.tensor_apply(matrices, self.terms.padded(coefficients))[self.terms.places]

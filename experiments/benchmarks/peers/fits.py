@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from peers.problems import design, each_fit, function
+from peers.problems import axis, design, each_fit, function, samples
 
 
 @each_fit
@@ -18,6 +18,17 @@ def polynomial_fit(cell, x, y):
 @each_fit
 def lstsq(cell, x, y):
     return np.linalg.lstsq(design(x, cell["degree"]), y)[0]
+
+
+def ridge_path(config):
+    """The normal equations, formed once for each sample and solved for each ridge."""
+    ridges, penalty = axis(config["sweep"]["ridge"]), np.diag([0.0] + [1.0] * config["degree"])
+    fits = []
+    for x, y in samples(config):
+        matrix = design(x, config["degree"])
+        gram, products = matrix.T @ matrix, matrix.T @ y
+        fits.append([np.linalg.solve(gram + ridge * penalty, products) for ridge in ridges])
+    return np.mean(fits, axis=0).tolist()
 
 
 @each_fit

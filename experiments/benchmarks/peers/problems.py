@@ -26,7 +26,8 @@ def axis(values: list | dict) -> list:
     if isinstance(values, list):
         return values
     if "count" in values:
-        return np.linspace(values["from"], values["to"], values["count"]).tolist()
+        spaced = np.geomspace if values.get("log") else np.linspace
+        return spaced(values["from"], values["to"], values["count"]).tolist()
     return list(range(values["from"], values["to"] + 1))
 
 
@@ -71,7 +72,7 @@ def draw(keys: dict, rng: np.random.Generator) -> np.ndarray:
 
 def draws(cell: dict) -> Iterator[tuple[np.ndarray, np.ndarray | float]]:
     """Each repeat's points and unit noise."""
-    rng, plans = np.random.default_rng(0), variables(cell).values()
+    rng, plans = np.random.default_rng(cell.get("seed", 0)), variables(cell).values()
     for _ in range(cell.get("repeats", 1)):
         x = [draw(keys, rng) for keys in plans]
         yield x[0][None] if len(x) == 1 else np.array(x), rng.normal(size=len(x[0])) if cell.get("noise") else 0.0

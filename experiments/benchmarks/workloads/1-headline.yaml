@@ -21,7 +21,6 @@ workloads:
     about: 10,000 noisy samples, degrees 1 to 10
     config: {target: exp(x), sampling: {n: 1000}, noise: 0.01, repeats: 10_000, sweep: {degree: {from: 1, to: 10}}}
     peers: [fits.polyfit]
-    reduced: {repeats: 3}
     runs: 2
     faster: 5
   descent_rates:

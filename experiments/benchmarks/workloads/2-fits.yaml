@@ -9,7 +9,7 @@ workloads:
     about: the same on 2e6 points
     config: {<<: *tails, sampling: {distribution: exponential, n: 2_000_000}}
     peers: [fits.polynomial_fit]
-    reduced: {sampling.n: 10_000}
+    reference: in_balls
   kink:
     about: abs(x − 0.3), 1,000 points, degree 10
     config: &kink {target: abs(x - 0.3), sampling: {n: 1000}, degree: 10}
@@ -26,7 +26,16 @@ workloads:
     about: the same on 2e6 points
     config: {<<: *special, sampling: {n: 2_000_000}}
     peers: [fits.polynomial_fit]
-    reduced: {sampling.n: 3000}
+    reference: in_balls
+  fast_wave:
+    about: sin(50x), 1e6 points, degree 4
+    config: {target: sin(50*x), sampling: {n: 1_000_000}, degree: 4}
+    peers: [fits.polyfit]
+  many_kinks:
+    about: abs(sin 2x), 100,000 Laplace points, degree 8
+    config: {target: abs(sin(2*x)), sampling: {distribution: laplace, n: 100_000}, degree: 8}
+    peers: [fits.polyfit]
+    reference: in_balls
   degree_40:
     about: exp, 1,000 points
     config: &high {target: exp(x), sampling: {n: 1000}, degree: 40}
@@ -35,7 +44,7 @@ workloads:
     about: the same on 300,000 normal points
     config: {<<: *high, sampling: {distribution: normal, n: 300_000}}
     peers: [fits.polynomial_fit]
-    reduced: {sampling.n: 2000}
+    reference: in_balls
   noise_large:
     about: 5e6 noisy normal points, degree 6
     config: {target: sin(x + 1), sampling: {distribution: normal, n: 5_000_000}, noise: 0.1, degree: 6}

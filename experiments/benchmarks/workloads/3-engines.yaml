@@ -76,12 +76,15 @@ workloads:
     config: {<<: *robust, loss: absolute, sampling: {n: 10_000}}
     peers: [fits.sklearn]
     reference: absolute
+  absolute_1e6:
+    about: 1e6 points, degree 3
+    config: {<<: *robust, loss: absolute, sampling: {n: 1_000_000}, degree: 3}
+    reference: absolute
   minimax_sample:
     about: 20,000 points, degree 5
     config: {target: exp(x), sampling: {n: 20_000}, degree: 5, loss: max}
     peers: [fits.linprog]
     reference: minimax
-    reduced: {sampling.n: 1000}
   minimax_kink:
     about: abs on an interval, degree 10
     config: {target: abs(x), sampling: {low: -1, high: 2, n: inf}, degree: 10, loss: max}

@@ -5,15 +5,40 @@ workloads:
     about: 10,000 samples of 200 normal points, degree 5
     config: &repeats
       {target: sin(x + 1), sampling: {distribution: normal, n: 200}, noise: 0.1, degree: 5, repeats: 10_000}
-    <<: &loop {peers: [fits.polyfit], reduced: {repeats: 10}}
+    <<: &loop {peers: [fits.polyfit]}
   repeats_heavy_tails:
     about: 10,000 samples of 200 exponential points, degree 8
     config: {<<: *repeats, target: log1p(x), sampling: {distribution: exponential, n: 200}, degree: 8}
+    reference: in_balls
     <<: *loop
   repeats_kink:
     about: 10,000 samples of 200 Laplace points, degree 5
     config: {<<: *repeats, target: abs(x), sampling: {distribution: laplace, n: 200}}
     <<: *loop
+  ridges:
+    about: 40 ridges, 200 samples of 30 points, degree 9
+    config:
+      target: sin(2*pi*x)
+      sampling: {low: 0, high: 1, n: 30}
+      noise: 0.3
+      degree: 9
+      repeats: 200
+      sweep: {ridge: {from: 1.0e-10, to: 10, count: 40, log: true}}
+    peers: [fits.ridge_path]
+  runge:
+    about: degrees 1 to 30, 500 samples of 200 points
+    config: {target: 1/(1 + 25*x^2), sampling: {n: 200}, noise: 0.05, repeats: 500, sweep: {degree: {from: 1, to: 30}}}
+    peers: [fits.polyfit]
+    reference: in_balls
+  seeds:
+    about: 200 seeds, 1e6 normal points, degree 6
+    config:
+      target: sin(3*x)
+      sampling: {distribution: normal, n: 1_000_000}
+      noise: 0.1
+      degree: 6
+      sweep: {seed: {from: 1, to: 200}}
+    peers: [fits.polyfit]
   windows:
     about: 40 widths by 8 degrees, 100 repeats
     config:
@@ -23,7 +48,6 @@ workloads:
       repeats: 100
       sweep: {sampling.std: {from: 0.05, to: 2, count: 40}, degree: {from: 1, to: 8}}
     peers: [fits.polyfit]
-    reduced: {repeats: 3}
   many_windows:
     about: 200 windows by 5 degrees
     config:
