@@ -1,6 +1,6 @@
 """Time many curves, and a large file with `where` and an expression, against the usual scripts.
 
-Run it as `python experiments/benchmarks/tables.py [RUNS]`. Each time is the least of RUNS whole processes.
+Run it as `python experiments/benchmarks/many_curves.py [RUNS]`. Each time is the least of RUNS whole processes.
 """
 
 import os
