@@ -95,7 +95,8 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
         return {model: _with_known_parts(fit, model, sample) for model, fit in zip(sums, fits, strict=True)}
 
     able = [model for model in sums if not model.least_norm]
-    if not able or sample.is_constant or not sample.is_plain or max(len(draws), accuracy.repeats) < 4:
+    is_repeated = not sample.is_constant and max(len(draws), accuracy.repeats) >= 4
+    if not (able and is_repeated and sample.is_plain and sample.target):
         return fits_from(sums)
     # The others need that pass only if the most terms do, without a ridge or with the strongest.
     able.sort(key=lambda model: (model.terms.count, model.ridge))
