@@ -23,6 +23,7 @@ from taylorfit.analysis.posterior import (
     orthogonal_scores,
     taylor_rows,
 )
+from taylorfit.analysis.residuals import thinned_rows
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.terms import Indices, Monomial, Terms
 
@@ -33,6 +34,8 @@ _BATCH = 64
 """Curves at a time, so that the work stays in the cache."""
 _BLOCK = 4096
 """A longer curve is reduced to its Gram matrix, this many rows at a time."""
+_BINS, _FEWEST_BINNED, _CHUNK = 2048, 30_000, 32_768
+"""A long curve in one variable is reduced to the means of bins, a chunk of rows that stays in the cache at a time."""
 _ALARM = 2.5
 """The normal score at which the residuals get a closer look."""
 _DECISIVE = 2.0
@@ -98,6 +101,11 @@ def estimate(
     ):
         found = estimate(offsets[..., rows], labels[:, rows], known=known)
         return replace(found, outliers={curve: rows[own] for curve, own in found.outliers.items()})
+    if not shared and (binned := _binned(points)):
+        fit, outliers = _with_drift(_fit(binned[0])), {0: binned[1]} if len(binned[1]) else {}
+        return Estimate(
+            _narrowed(fit).posterior, fit.posterior, fit.belief.noise, {0: left_out} if len(left_out) else {}
+        )
     nears: list[Posterior] = []
     wholes: list[Posterior] = []
     noises, outliers = [], {}
@@ -155,6 +163,8 @@ class _Points(Struct, frozen=True):
     decorrelation: Floats | None = None
     shared: Floats | None = None
     """(errors, n), each of unit variance; the labels are already corrected by their likeliest sizes."""
+    ends: Floats | None = None
+    """Of the rows that these points are the means of."""
 
     def curves(self, chosen: slice) -> "_Points":
         arrays = {"offsets": self.offsets, "labels": self.labels, "sigma": self.sigma}
@@ -162,7 +172,7 @@ class _Points(Struct, frozen=True):
 
     def rows(self, chosen: slice | Indices) -> "_Points":
         arrays = {"offsets": self.offsets, "labels": self.labels, "sigma": self.sigma, "shared": self.shared}
-        return replace(self, **{name: own[..., chosen] for name, own in arrays.items() if own is not None})
+        return replace(self, ends=None, **{name: own[..., chosen] for name, own in arrays.items() if own is not None})
 
     @property
     def own_sigma(self) -> Floats:
@@ -174,6 +184,11 @@ class _Points(Struct, frozen=True):
         """Of the points in use, (curves, 1)."""
         is_used = np.isfinite(self.own_sigma)
         return is_used.sum(axis=1, keepdims=True) * (self.sigma.shape[1] // is_used.shape[1])
+
+    @property
+    def outlier_score(self) -> float:
+        """The z with n·P(|Z| > z) = _FALSE_OUTLIERS, from P(|Z| > z) ≈ exp(−z²/2) / 5 in that range."""
+        return math.sqrt(2 * math.log(self.labels.shape[1] / _FALSE_OUTLIERS / 5))
 
     def whiten(self, values: Floats) -> Floats:
         """Of shape (curves, any, n), to errors that are independent and of the size of the least `sigma`."""
@@ -211,7 +226,7 @@ class _Fit(NamedTuple):
 def _fit(points: _Points) -> _Fit:
     offsets, known, n = points.offsets, points.known, points.labels.shape[1]
     terms = Terms.up_to(_ORDERS[offsets.shape[1] - 1], offsets.shape[1])
-    box = _hull(offsets, known)
+    box = _hull(offsets if points.ends is None else points.ends, known)
     kept, span, base = _span(terms, box, known)
     is_used, counts = np.isfinite(points.own_sigma), points.count
     labels = points.labels if is_used.all() else points.labels * is_used
@@ -330,6 +345,82 @@ def _reduced(designs: Callable[[], Iterator[Floats]], labels: Floats) -> tuple[F
     return vectors * sizes, (first + second)[:, 0], np.maximum(squares - np.vecdot(second, second), 0)[:, 0]
 
 
+# A long curve in one variable
+
+
+def _binned(points: _Points) -> tuple[_Points, Indices] | None:
+    """A point for each narrow bin, with all that its rows say of a smooth curve, and the outliers among the rows.
+
+    A pilot curve p is fitted to some rows. A bin's label is p(x̄) + mean(y − p), which is off only by the bend of
+    f − p within the bin. None where the pilot does not follow the curve, or the rows crowd into a few bins.
+    """
+    n = points.labels.shape[1]
+    if n < _FEWEST_BINNED or points.labels.size > n or points.offsets.size > n or points.decorrelation is not None:
+        return None
+    x, y = points.offsets[0, 0], points.labels[0]
+    some = np.union1d(thinned_rows(n, _BLOCK - 2), ends := [x.argmin(), x.argmax()])
+    low, width = x[ends[0]], np.ptp(x[ends]) / (_BINS - 1e-6)
+    if not width or np.bincount(((x[some] - low) / width).astype(np.intp)).max() > len(some) / 100:
+        return None
+    pilot, _ = _refined(_fit(points.rows(some)), None)
+    if pilot.is_cut_short[0] or pilot.points.drift or not pilot.belief.noise[0] > 0:
+        return None
+    edges, stated = low + width * np.arange(_BINS), points.own_sigma[0]
+    is_used = np.isfinite(pilot.points.sigma[0])
+    order = np.argsort(x[some][is_used])
+    shape = np.interp(edges, x[some][is_used][order], (pilot.points.sigma / points.sigma[:, some])[0, is_used][order])
+    limits = points.outlier_score * pilot.belief.noise[0] * shape
+    pieces = _pieces(pilot.posterior, edges, width, limits.min() * stated.min() / math.sqrt(n) / 100)
+
+    sums, lags, found, least = np.zeros((3, _BINS)), np.zeros(2), [np.zeros(0, np.intp)], stated.min()
+    for start in range(0, n, _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        within = (x[rows] - low) * (1 / width)
+        bins = within.astype(np.intp)
+        within -= bins
+        residuals = y[rows] - _on_pieces(pieces, bins, within)
+        weights, scaled = None, residuals
+        if len(stated) > 1:
+            weights, scaled = (least / stated[rows]) ** 2, residuals * (least / stated[rows])
+            within, residuals = within * weights, residuals * weights
+        if max(scaled.max(), -scaled.min()) > limits.min() * least:
+            is_out = np.abs(scaled) > limits[bins] * least
+            found.append(start + np.flatnonzero(is_out))
+            bins[is_out], scaled[is_out] = _BINS, 0
+        sums += [np.bincount(bins, own, _BINS)[:_BINS] for own in (weights, within, residuals)]
+        lags += scaled[1:] @ scaled[:-1], scaled @ scaled
+
+    # A bin's mean has the noise of neighbouring rows only if they share the bin. Outliers in a crowd are a feature.
+    left_out, is_sorted = np.concatenate(found), np.abs(np.diff(x[some])).sum() < width * (_BINS + 1)
+    crowd = np.bincount(((x[left_out] - low) / width).astype(np.intp), minlength=1).max()
+    if (lags[0] > _ALARM / 100 * lags[1] and not is_sorted) or crowd > 2 + 5 * len(left_out) / _BINS:
+        return None
+    (bins,) = np.nonzero(sums[0])
+    within, residuals = sums[1:, bins] / sums[0, bins]
+    offsets, labels = edges[bins] + width * within, _on_pieces(pieces, bins, within) + residuals
+    sigma = least * shape[bins] / np.sqrt(sums[0, bins])
+    means = _Points(offsets[None, None], labels[None], sigma[None], points.is_stated, points.known)
+    return replace(means, ends=x[None, None, ends]), left_out
+
+
+def _pieces(curve: Posterior, edges: Floats, width: float, negligible: float) -> Floats:
+    """The curve's Taylor coefficients about each edge, (orders, edges), in units of the width, as far as they count."""
+    series, (low, high) = curve.series()[0], curve.box[0, :, 0]
+    found: list[Floats] = []
+    while not found or np.abs(series).sum() > negligible:
+        found.append(np.polynomial.chebyshev.chebval((2 * edges - low - high) / (high - low), series))
+        series = np.polynomial.chebyshev.chebder(series, scl=2 * width / (high - low)) / len(found)
+    return np.array(found)
+
+
+def _on_pieces(pieces: Floats, bins: Indices, within: Floats) -> Floats:
+    values = pieces[-1].take(bins, mode="clip")
+    for coefficients in pieces[-2::-1]:
+        values *= within
+        values += coefficients.take(bins, mode="clip")
+    return values
+
+
 # Errors that are known to be correlated
 
 
@@ -378,7 +469,9 @@ def _values(posterior: Posterior, series: Floats, offsets: Floats) -> Floats:
 
 def _is_suspect(fit: _Fit) -> np.ndarray:
     scores = np.maximum(_drift_score(fit), np.abs(_unevenness(fit)).max(axis=1))
-    return fit.is_cut_short | (scores > _ALARM) | (_surprise(fit, worst_only=True)[:, 0] > _outlier_score(fit) - 0.7)
+    return (
+        fit.is_cut_short | (scores > _ALARM) | (_surprise(fit, worst_only=True)[:, 0] > fit.points.outlier_score - 0.7)
+    )
 
 
 def _refined(fit: _Fit, shared: Callable[[Floats], Floats] | None) -> tuple[_Fit, Indices]:
@@ -410,16 +503,11 @@ def _surprise(fit: _Fit, worst_only: bool = False) -> Floats:
     return normal_score(np.sqrt(squares / np.maximum(others, 0.5 * (count > 30))), freedom)
 
 
-def _outlier_score(fit: _Fit) -> float:
-    """The z with n·P(|Z| > z) = _FALSE_OUTLIERS, from P(|Z| > z) ≈ exp(−z²/2) / 5 in that range."""
-    return math.sqrt(2 * math.log(fit.residuals.shape[1] / _FALSE_OUTLIERS / 5))
-
-
 def _without_outliers(fit: _Fit) -> _Fit:
     """The worst points are left out, a few at a time since they hide each other. Those that the curve through the
     rest then fails to predict stay out.
     """
-    points, limit, trial = fit.points, _outlier_score(fit), fit
+    points, limit, trial = fit.points, fit.points.outlier_score, fit
     is_out = np.zeros(points.labels.shape[1], bool)
     most = (len(is_out) + 4) // 10
     for _ in range(6):
@@ -514,7 +602,9 @@ def _narrowed(fit: _Fit) -> _Fit:
     while fit.points.decorrelation is None:
         points = fit.points
         # What AR(1) errors leave correlated, or leave as a jump, is a feature of the curve.
-        is_feature = abs(_drift_score(fit)[0]) > 1.5 * _ALARM or np.abs(fit.residuals).max() > _outlier_score(fit) + 1
+        is_feature = (
+            abs(_drift_score(fit)[0]) > 1.5 * _ALARM or np.abs(fit.residuals).max() > fit.points.outlier_score + 1
+        )
         if not (fit.is_cut_short[0] or points.drift and is_feature):
             break
         offsets = points.offsets[0]

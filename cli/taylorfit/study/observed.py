@@ -132,7 +132,8 @@ def _estimate_notes(found: Estimate, ends: Floats, scores: Scores, table: TableS
     # Within its interval, such a term could be zero, or could alone move the curve by more than the labels vary.
     reach = np.abs(found.near.box[0]).max(axis=0)
     swing = (ends[2] - ends[1]) / 2 * np.prod(reach**terms.table, axis=1)
-    is_vague = (ends[1] < 0) & (ends[2] > 0) & (swing > max(2 * np.ptp(data.y), 1e-9 * np.abs(data.y).max(), 1e-12))
+    least, most = data.y.min(), data.y.max()
+    is_vague = (ends[1] < 0) & (ends[2] > 0) & (swing > max(2 * (most - least), 1e-9 * max(most, -least), 1e-12))
     if is_vague.any():
         yield f"The data say next to nothing about the Taylor coefficient of {_some(names[is_vague])}."
 

@@ -169,3 +169,19 @@ def test_the_quick_factorization_changes_no_interval(monkeypatch):
     monkeypatch.setattr("taylorfit.analysis.posterior._by_qr", lambda *_: None)
     assert quick == approx(np.array(intervals(X, labels)), rel=1e-9)
     assert quick == approx(alone, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["plain", "stated", "uneven", "outliers", "exact"])
+def test_bins_give_what_all_the_rows_of_a_long_curve_give(monkeypatch, kind):
+    x = np.random.default_rng(1).uniform(-1, 1, 50_000)
+    size = {"stated": 0.01 * (2 + x), "uneven": 0.01 * np.exp(x), "exact": 1e-11}.get(kind, 0.01)
+    labels, sigma = np.exp(x) + size * normal(len(x)), size if kind == "stated" else None
+    labels[[5, 40_000]] += 0.3 * (kind == "outliers")
+    with monkeypatch.context() as patch:
+        patch.setattr("taylorfit.analysis.estimate._reduced", None)
+        binned = estimate(x[None], labels[None], sigma)
+    monkeypatch.setattr("taylorfit.analysis.estimate._binned", lambda *_: None)
+    (quick, low, high), slow = binned.coefficients(POWERS), intervals(x, labels, sigma=sigma)
+    assert (np.abs(quick - slow.estimate) < 0.1 * (high - low)).all()
+    assert high - low == approx(slow.high - slow.low, rel=0.12)
+    assert list(binned.outliers.get(0, [])) == [5, 40_000] * (kind == "outliers")
