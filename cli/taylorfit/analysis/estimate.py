@@ -103,9 +103,7 @@ def estimate(
         return replace(found, outliers={curve: rows[own] for curve, own in found.outliers.items()})
     if not shared and (binned := _binned(points)):
         fit, outliers = _with_drift(_fit(binned[0])), {0: binned[1]} if len(binned[1]) else {}
-        return Estimate(
-            _narrowed(fit).posterior, fit.posterior, fit.belief.noise, {0: left_out} if len(left_out) else {}
-        )
+        return Estimate(_narrowed(fit).posterior, fit.posterior, fit.belief.noise, outliers)
     nears: list[Posterior] = []
     wholes: list[Posterior] = []
     noises, outliers = [], {}
