@@ -16,6 +16,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -52,8 +53,9 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def drawn(seed: int) -> tuple[dict, Cost]:
-    """A config, whose data file is written to the current folder, and what it calls for."""
+def drawn(seed: int, folder: str) -> tuple[dict, Cost]:
+    """A config, whose data file is written to the folder, and what it calls for."""
+    os.chdir(folder)
     rng = random.Random(seed)
     while True:
         config = rng.choice([_gap, _gap, _gap, _sweep, _sweep, _engine, _several, _table, _table, _approximation])(rng)
@@ -210,11 +212,12 @@ def main() -> int:
         if ".plots" not in module.name:
             import_module(module.name)
     import_module("sklearn.linear_model")
-    ratios, faults = [], 0
+    # Loading a config would warm this process's caches, and start threads that a fork does not survive.
+    apart, ratios, faults = ProcessPoolExecutor(1), [], 0
     for seed in options.seeds or range(options.first, options.first + options.count):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            config, due = drawn(seed)
+            config, due = apart.submit(drawn, seed, folder).result()
             cost, status = measured(config, options.patience * due.seconds)
         time, memory = (taken / owed for taken, owed in zip(cost, due, strict=True))
         ratios.append(max(time, memory))
