@@ -68,7 +68,7 @@ def test_an_expression_is_taken_from_the_decimals(read):
         (RUNS, {"x": ("t",), "y": "v", "where": "t"}, "must be a condition"),
         (RUNS, {"x": ("2*t",), "y": "v", "parameters": (("t", number(1)),)}, "both a column and a parameter"),
         ("x-axis,1,2\n0,1,5\n1,2,6\n", {"x": ("x-axis",), "y": 2}, "also the name of column 3"),
-        ("day,v\n03/04/2021,1\n03/05/2021,2\n", {}, "no number, ISO date"),
+        ("day,v\n03/04/2021,1\n03/05/2021,2\n", {}, "day or its month"),
         ("day,v\n2021-02-27,1\n2021-02-30,2\n", {}, "line 3.*'2021-02-30'"),
         ("x,y\n" + "0.5,1\n" * 9 + '"0 ,223",2\n', {}, "line 11.*'0 ,223'"),
         ("x,y\n" + '"0,5",1\n' * 9 + '"0 ,223",2\n', {}, "line 11.*'0 ,223'"),

@@ -23,7 +23,7 @@ from taylorfit.config.view import (
 )
 from taylorfit.data.dataset import LABEL, STDIN, Column, DataSet, DataSpec, matches
 from taylorfit.data.distributions import DISTRIBUTIONS, Distribution, Grid, Plan, build_distribution
-from taylorfit.data.times import read_time
+from taylorfit.data.times import typed_position
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression, number, substitute, variable, walk
 
@@ -90,13 +90,12 @@ def with_own_centers(data: DataSet, find: Callable[[DataSet], tuple[Expression, 
 
 def _position(view: View, node: Node, name: str) -> Expression:
     """A constant, or for an input of dates or times one of those."""
-    data, moment = data_set(view), read_time(node.value)
-    if data is None or moment is None:
-        return constant(view, node)
-    if name not in data.clocks or data.clocks[name].is_date != moment.is_date:
-        kind = "date" if moment.is_date else "clock time"
-        raise node.error(f"is a {kind}, but the input {shown(name)} does not hold {kind}s")
-    return number(data.clocks[name].position(moment))
+    data = data_set(view)
+    try:
+        position = typed_position(node.value, data.clocks.get(name)) if data else None
+    except InputError as error:
+        raise node.error(str(error)) from None
+    return constant(view, node) if position is None else number(position)
 
 
 @shared
@@ -192,8 +191,10 @@ def data_set(view: View) -> DataSet | None:
         keys["table"] = count(view, table)
     path = Path(keys.pop("file"))
     spec = DataSpec(STDIN if path.name == "-" else path, **keys)
-    spec = replace(spec, parameters=_parameters(view, spec), has_target=_has_target(view))
     covariance, systematic = node.at("covariance"), node.at("systematic")
+    spec = replace(
+        spec, parameters=_parameters(view, spec), has_target=_has_target(view), has_covariance=bool(covariance)
+    )
     if covariance and node.at("sigma"):
         raise covariance.error("does not go with data.sigma, as the matrix holds the variances too")
     for file in (each for each in (node.at("file"), covariance) if each and not isinstance(each.value, InMemory)):

@@ -11,7 +11,7 @@ from taylorfit.config.draft import Draft, rule_at
 from taylorfit.config.keys import MAX_AXES, MAX_CELLS, RANGE, KeyRule
 from taylorfit.config.nodes import TRUTHS, KeyPath, Node, plain, shown, tidy, word
 from taylorfit.config.view import SweepAxis, View, count, real
-from taylorfit.data.times import read_time
+from taylorfit.data.times import LIKE_DATE
 from taylorfit.errors import InputError
 
 
@@ -149,7 +149,7 @@ def _short_paths(paths: list[str]) -> list[str]:
 
 def _coordinate(unswept: View, node: Node) -> int | float | str:
     value = plain(node)
-    if isinstance(value, str) and node.rule.is_numeric and not word(node) and not read_time(value):
+    if isinstance(value, str) and node.rule.is_numeric and not word(node) and not LIKE_DATE.fullmatch(value):
         try:
             return tidy(real(unswept, node))
         except InputError:

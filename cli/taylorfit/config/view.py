@@ -17,6 +17,7 @@ from msgspec import Struct, field
 from taylorfit.config.draft import assigned, blank, starts_with
 from taylorfit.config.keys import KeyRule
 from taylorfit.config.nodes import KeyPath, Node, is_decimal, listed, shown, suggestion, whole_number
+from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import order_fault
 from taylorfit.expression.parser import MAX_LENGTH, RESERVED, parse
@@ -178,6 +179,8 @@ def count(view: View, node: Node) -> int:
 
 def _bind(view: View, node: Node) -> _Bound:
     text = node.value.replace("_", "") if is_decimal(node.value) else node.value
+    if read_time(text):
+        raise node.error(f"{shown(text)} is a date or time, which is not taken here")
     try:
         expression = parse(text)
     except InputError as error:

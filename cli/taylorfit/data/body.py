@@ -8,6 +8,7 @@ import math
 import re
 from array import array
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?\d{1,99}(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?\0)*", re.A)
-_LETTERS = re.compile(r"[A-Za-z]{3}")
+_LETTERS = re.compile(r"[A-Za-z]\.?[A-Za-z]")
 _FIRST_WORD = re.compile(r"\W*([^\W\d]*)")
 
 
@@ -40,7 +41,8 @@ class Body:
         numeric |= {n for n, name in enumerate(self.names) if name and n not in numeric and _has_numbers(rows, n)}
         self.choice: Choice | InputError
         try:
-            self.choice = Choice(Layout(self.names, sorted(numeric), shape.example.at(range(self.width))), spec)
+            units = next((row.cells for row in self.above if 0 < header.line < row.line), ())
+            self.choice = Choice(Layout(self.names, sorted(numeric), shape.example.at(range(self.width)), units), spec)
             self.columns = self.choice.wanted
         except InputError as error:  # it may not be the table that is wanted
             self.choice, self.columns = error, [Column(shape.numeric[0], self.names[shape.numeric[0]])]
@@ -56,25 +58,31 @@ class Body:
         self._has_title = False
         self._heading = {tuple(row.cells) for row in self.above if not shape.is_data(row) or row.line == header.line}
         self._title_words = {first_word(row.text) for row in self.above if row.line != header.line} - {""}
-        self._wanted, self._is_grouped = spec.given, bool(spec.by or spec.where or len(spec.x or ()) > 1)
+        self._spec, self._is_grouped = spec, bool(spec.by or spec.where or len(spec.x or ()) > 1)
         self._pending: list[list[str]] = []
         self._digits: list[list[str]] = []
         self._remarks: dict[str, list[int]] = {}
 
     def add(self, row: Row) -> bool:
-        """Take the next row, unless it is the first of another table. `gap` then holds that table's heading."""
+        """Take the next row, unless it is the first of another table."""
         if row.line < self.header.start or not (row.has_content or row.is_comment):
             return True
         if self.lines and self._is_text(row):
             self.gap.append(row)
             self._has_title |= not (row.is_comment or tuple(row.cells) in self._heading or self._may_be_data(row))
             return True
-        if self.gap and self._gap_heads_table(row):
+        if self.gap and (any(map(self._sums_up, self.gap)) or self._gap_heads_table(row)):
             return False
         if self.gap:
             self._close_gap()
         self._read(row)
         return True
+
+    def next_heading(self) -> list[Row]:
+        """Hands over the text above the next table. Summaries stay, as this one's footer."""
+        footer = list(takewhile(lambda row: self.shape.is_data(row) and self._label(row), self.gap))
+        heading, self.gap = self.gap[len(footer) :], footer
+        return heading
 
     # Text between the numbers
 
@@ -82,7 +90,7 @@ class Body:
         if row.is_comment or tuple(row.cells) in self._heading:
             return True
         if self._has_title:
-            return not starts_table(row, self.shape, self.gap, self._wanted)
+            return not starts_table(row, self.shape, self.gap, self._spec.given)
         return not self.shape.is_data(row) or self._is_remark(row) or self._is_summary(row)
 
     def _starts_with_word(self, row: Row) -> bool:
@@ -99,14 +107,38 @@ class Body:
             is_apart or first_word(row.text) in self._title_words or sum(map(is_name, row.at(self.shape.numeric))) > 1
         )
 
-    def _is_summary(self, row: Row) -> bool:
-        """Not where the first row has such a label too. After the numbers, `max` may also remark on a point."""
+    def _label(self, row: Row) -> re.Match[str] | None:
+        """A summary's word, unless the first row has one too."""
         label = _LETTERS.search(row.text) and next(filter(None, map(SUMMARY.fullmatch, row.cells)), None)
-        if not label or any(map(SUMMARY.fullmatch, self.shape.example.cells)):
-            return False
-        if self.gap or row.line > self.lines[-1] + 1 or label.string == next(filter(None, row.cells)):
+        return label if label and not any(map(SUMMARY.fullmatch, self.shape.example.cells)) else None
+
+    def _is_summary(self, row: Row) -> bool:
+        """Right under the data, Max may be a name, and a word after the numbers may be a category."""
+        if not (label := self._label(row)) or self.gap or row.line > self.lines[-1] + 1:
+            return bool(label)
+        if label["extreme"]:
+            return all(self._is_extreme(row, index) for index in range(len(self.columns)) if index not in self.texts)
+        return label.string == next(filter(None, row.cells)) or not any(
+            self.shape.example.at([row.cells.index(label.string)])
+        )
+
+    def _is_extreme(self, row: Row, index: int) -> bool:
+        """Whether a cell is no number, or else its column's least or greatest, perhaps rounded."""
+        self._flush()
+        if not is_number(row.at([self._places[index]])[0]):
             return True
-        return not (label["extreme"] or any(self.shape.example.at([row.cells.index(label.string)])))
+        values, own = np.frombuffer(self.values[index]), float(self._cell(row, index))
+        return any(math.isclose(own, end.reduce(values), rel_tol=0.01) for end in (np.fmin, np.fmax))
+
+    def _sums_up(self, row: Row) -> bool:
+        """Whether it is surely no point: a certain summary that `by` and `where` do not take for a category."""
+        if not (self.shape.is_data(row) and (label := self._label(row)) and label["certain"]):
+            return False
+        place = row.cells.index(label.string)
+        is_category = any(self._places[index] == place for index in self.texts) and (
+            self._spec.by is not None or label.string in (self._spec.where or "")
+        )
+        return place not in self.shape.numeric and not is_category
 
     def _may_be_data(self, row: Row) -> bool:
         """A summary, a remark with numbers or a label without any is a row like any other if the table goes on."""

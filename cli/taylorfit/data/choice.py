@@ -1,14 +1,18 @@
 """What the `data` keys ask of a table's columns: each of x, y, sigma, where and by as an expression in them."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
+from taylorfit.data.cells import is_missing
 from taylorfit.data.dataset import Column, DataSpec, Layout, counted, listed, matches, quoted
-from taylorfit.data.times import read_time, stamps
+from taylorfit.data.times import LIKE_DATE, read_time, stamps
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import CONSTANTS
 from taylorfit.expression.parser import COMPARISONS, parse
 from taylorfit.expression.tree import Expression, substitute, variable, walk
+
+_QUOTES_OR_DATE = re.compile(rf"""{LIKE_DATE.pattern}|(?P<quotes>`[^`]*`|'[^']*'|"[^"]*"|[‘“][^’”]*[’”])""")
 
 
 class Role(NamedTuple):
@@ -27,6 +31,7 @@ class Choice:
         self.stamps = {place for place in stamps(layout.examples) if not self.names[place + 1]}
         """The dates that are read with the time beside them."""
         self.times = [place for place in self.times if place - 1 not in self.stamps]
+        self.is_pooled = spec.table == "all"
         self.notes: list[str] = []
         inputs = spec.x or ()
         self.x = [self._role("x", given, f"x{n}" if len(inputs) > 1 else "x") for n, given in enumerate(inputs, 1)]
@@ -48,19 +53,23 @@ class Choice:
         """The columns to read, the first input's first."""
         return [self.columns[key] for key in dict.fromkeys([*self.x[0].expression.names, *self.columns])]
 
+    @property
+    def _has_dates(self) -> bool:
+        return any(map(LIKE_DATE.match, self.layout.examples))
+
     def place(self, role: Role) -> int | None:
         return self.columns[role.expression.value].place if role.expression.op == "variable" else None
 
-    def _column(self, place: int, name: str, as_text: bool = False) -> Expression:
-        """Times are read as text, and counted once all are known."""
-        key = f"{'text' if as_text else 'column'} {place}"
-        self.columns.setdefault(key, Column(place, name, as_text or place in self.times))
+    def _column(self, place: int, name: str, kind: str = "column") -> Expression:
+        """As a `column` of values, as `text`, or as a `moment` to compare. Times are counted once all are read."""
+        key = f"{kind} {place}"
+        self.columns.setdefault(key, Column(place, name, kind != "column" or place in self.times))
         if place in self.stamps:
             self.columns.setdefault(f"time {place}", Column(place + 1, name, True))
         return variable(key)
 
     def _plain(self, key: str, place: int, name: str) -> Role:
-        return Role(key, name, self._column(place, name, key == "by"))
+        return Role(key, name, self._column(place, name, "text" if key == "by" else "column"))
 
     def _role(self, key: str, given: str | int, unnamed: str) -> Role:
         found = matches(str(given), self.names)
@@ -80,7 +89,7 @@ class Choice:
                 self.stamps.add(date)
                 return self._plain(key, date, self.names[date])
         try:
-            written = parse(given, in_columns=True)
+            written = parse(_dates_quoted(given) if self._has_dates else given, in_columns=True)
         except InputError as error:
             cause = error if key == "where" else f"{self._unknown(given)}. Nor is it an expression: {error}"
             raise InputError(f"data.{key}: {cause}") from None
@@ -96,7 +105,11 @@ class Choice:
             if "text" in kinds or written.op == "text":
                 if node.op not in COMPARISONS or kinds != ["text", "variable"]:
                     raise InputError(f"data.{key}: text can only be compared with a column; `back quotes` hold a name")
-                sides = (arg if arg.op == "text" else self._named(key, arg.value, True) for arg in node.args)
+                name, text = (arg.value for arg in sorted(node.args, key=lambda arg: arg.op == "text"))
+                is_time = read_time(text) or self._find(key, name) in self.times and not is_missing(text)
+                is_time = is_time or node.op not in ("==", "!=") and LIKE_DATE.fullmatch(text)
+                column = self._named(key, name, "moment" if is_time else "text")
+                sides = (arg if arg.op == "text" else column for arg in node.args)
                 done[node] = Expression(node.op, tuple(sides))
         written = substitute(written, {}, done)
         bound = substitute(written, {n: self._named(key, n) for n in written.names if n not in self.columns})
@@ -104,14 +117,14 @@ class Choice:
             raise InputError(f"data.{key} names no column")
         return bound
 
-    def _named(self, key: str, name: str, as_text: bool = False) -> Expression:
+    def _named(self, key: str, name: str, kind: str = "column") -> Expression:
         place = self._find(key, name)
-        if place is None and not as_text and (name in self.parameters or name in CONSTANTS):
+        if place is None and kind == "column" and (name in self.parameters or name in CONSTANTS):
             return self.parameters.get(name, Expression(name))
         if place is None:
             hint = ". Text goes in quotes, as in run == 'b'" if key == "where" else ""
             raise InputError(f"data.{key}: {self._unknown(name)}{hint}")
-        return self._column(place, name, as_text)
+        return self._column(place, name, kind)
 
     def _find(self, key: str, name: str) -> int | None:
         """Only a column of just that name hides a constant. A number in back quotes that is no name is a place."""
@@ -162,7 +175,7 @@ class Choice:
             raise self._undecided(list(roles), len(free))
 
     def _undecided(self, keys: list[str], free: int) -> InputError:
-        names, numeric, examples = self.layout
+        names, numeric, examples, _ = self.layout
         found = counted(len(numeric), "column") + " of numbers"
         found += f" ({listed([names[place] for place in numeric])})" if any(names) else ""
         if free > len(keys) or len(self.times) > 1:
@@ -170,7 +183,7 @@ class Choice:
         others = [place for place, cell in enumerate(examples) if cell and place not in (*numeric, *self.times)]
         hint = "inputs alone need a target, and if there are more columns, set data.separator"
         if others:
-            hint = f"column {others[0] + 1} holds {quoted(examples[others[0]])}, which is no number, ISO date or time"
+            hint = f"column {others[0] + 1} holds {quoted(examples[others[0]])}, which is no number, time or date such as 2024-03-31"
         return InputError(f"found only {found}, too few for x and y; {hint}")
 
     def _check_distinct(self) -> None:
@@ -183,6 +196,11 @@ class Choice:
         for index, role in enumerate(self.y):
             if labels[role.name] > 1 and (own := self.place(role)) is not None:
                 self.y[index] = role._replace(name=f"{role.name} (column {own + 1})")
+
+
+def _dates_quoted(text: str) -> str:
+    """2024-3-5 is no subtraction."""
+    return _QUOTES_OR_DATE.sub(lambda found: found["quotes"] or f"'{found[0]}'", text)
 
 
 def _only(found: list[int], key: str, name: str) -> int:

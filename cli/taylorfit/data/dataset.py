@@ -78,6 +78,8 @@ class DataSpec(Struct, frozen=True):
     """No key: what came through the file, if it is a pipe that has been read."""
     has_target: bool = False
     """No key: whether the inputs alone will do."""
+    has_covariance: bool = False
+    """No key: whether a matrix is to be read, which `decimal` and `encoding` apply to as well."""
 
     @property
     def given(self) -> list[str]:
@@ -97,9 +99,11 @@ class Cells(NamedTuple):
     digits: NDArray[Any] | None = None
     """Each number as it is written, where that is kept."""
     texts: Sequence[str] = ()
+    clock: Clock | None = None
+    """What the values count from, if they are dates or times."""
 
     def take(self, rows: NDArray[Any] | slice) -> "Cells":
-        return Cells(self.values[rows], None if self.digits is None else self.digits[rows], self.texts)
+        return Cells(self.values[rows], None if self.digits is None else self.digits[rows], self.texts, self.clock)
 
 
 def tidied(text: str) -> str:
@@ -128,6 +132,8 @@ class Layout(NamedTuple):
     numeric: Sequence[int]
     examples: Sequence[str]
     """A typical cell of each column."""
+    units: Sequence[str] = ()
+    """The row under the header, if there is one."""
 
 
 class Rows(NamedTuple):

@@ -24,10 +24,12 @@ _HEAD_NUMBERS = 20_000
 
 _LABEL = re.compile(r"[^\W\d].*[:=]")
 SUMMARY = re.compile(
-    r"\W*((grand|sub) ?)?(totals?|totale|sum|summe|somme|gesamt|mean|average|avg|mittelwert|median|count|"
-    r"std\.? ?(dev)?|stdev|(?P<extreme>min|max))\W*",
+    r"\W*((?P<certain>((grand|sub)[ -]?)?(totals?|totale|sums?|summe|somme|gesamt)|means?|averages?|avg|mittelwert|"
+    r"moyenne|median|variance|(std?\.?|standard)[ _]?(dev(iation)?|err(or)?))|"
+    r"(?P<extreme>min(imum)?|max(imum)?)|count|std|s\.?d|s\.?e(\.?m)?|rsd|cv|var|range)\W*(\(.*\))?",
     re.I,
 )
+"""The label of a row that sums up the others. Any but the certain ones may also name a point, as Max and SD do."""
 
 
 class Shape(Struct, frozen=True):

@@ -256,11 +256,13 @@ def file_digest(path: Path) -> str:
 
 
 def _read_file(path: Path, spec: DataSpec) -> tuple[Choice, Rows]:
+    text_keys = () if spec.has_covariance else ("decimal", "encoding")
     if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+        _refuse_keys(spec, "separator", *text_keys[1:], kind="a workbook")
         return _read_workbook(path, spec)
     _refuse_keys(spec, "sheet", kind="a file that is no workbook")
     if path.suffix.lower() == ".npy":
-        _refuse_keys(spec, "table", kind="an array")
+        _refuse_keys(spec, "table", "separator", *text_keys, kind="an array")
         return _read_npy(path, spec)
     with path.open("rb") as file:
         return read_text(file, path.stat().st_size, spec)

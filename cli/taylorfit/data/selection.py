@@ -14,12 +14,25 @@ from numpy.typing import NDArray
 
 from taylorfit.data.cells import is_missing
 from taylorfit.data.choice import Choice, Role
-from taylorfit.data.dataset import Cells, DataSet, Rows, Texts, counted, listed, named, places, quoted, spelled, tidied
-from taylorfit.data.times import Clock, elapsed, read_time
+from taylorfit.data.dataset import (
+    Cells,
+    Column,
+    DataSet,
+    Rows,
+    Texts,
+    counted,
+    listed,
+    named,
+    places,
+    quoted,
+    spelled,
+    tidied,
+)
+from taylorfit.data.times import OddTimeError, elapsed
 from taylorfit.errors import InputError
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.precise import evaluate_balls
-from taylorfit.expression.tree import Expression, number, substitute, variable, walk
+from taylorfit.expression.tree import Expression, substitute, variable, walk
 from taylorfit.polynomial.balls import Floats, balls
 
 _CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -53,6 +66,8 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
     table.leave_out_missing(shared if choice.has_curves else shared + choice.y)
     if not len(table.lines):
         raise InputError(" ".join(["no row has a number in every column used.", *table.notes]))
+    if len(choice.x) == 1 and len(choice.x[0].expression.names) == 1 and not choice.is_pooled:
+        table.refuse_other_days(choice.x[0].expression.names[0])
     inputs, sigma = [table.values(role) for role in choice.x], [table.values(role) for role in choice.sigma]
     if sigma:
         table.refuse(sigma[0].values <= 0, choice.sigma[0], "sigma must be positive", sigma[0].values)
@@ -75,7 +90,7 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
         lines=table.lines,
         all_lines=rows.lines,
         unit=rows.unit,
-        clocks={role.name: clock for role in choice.x if (clock := table.clocks.get(role.expression.value))},
+        clocks={role.name: cells.clock for role, cells in zip(choice.x, inputs, strict=True) if cells.clock},
     )
     curves = list(_by_column(data, choice, labels)) if choice.has_curves else [data]
     if choice.by:
@@ -132,29 +147,44 @@ class _Table:
         self.cells = {key: rows.cells[column] for key, column in choice.columns.items()}
         rows.cells.clear()
         self.notes = [*rows.notes, *choice.notes]
-        self.clocks: dict[str, Clock] = {}
         for key, column in choice.columns.items():
             if column.place in choice.stamps:
                 self.cells[key] = _stamped(self.cells[key], self.cells[f"time {column.place}"])
-            if column.is_text and key.startswith("column"):
-                self._count_times(key, column.name)
+            if column.is_text and key.startswith(("column", "moment")):
+                self.cells[key] = self._counted(self.cells[key], column, f"column {column.place}" in choice.columns)
+            if (clock := self.cells[key].clock) and key.startswith("column"):
+                self.notes.append(clock.note(column.name))
 
-    def _count_times(self, key: str, name: str) -> None:
-        codes, _, written = self.cells[key]
-        known = Texts()
-        codes, texts = known.codes(["" if is_missing(text) else text for text in written], codes), list(known)
-        if not texts:
-            self.cells[key] = Cells(codes)
+    def _counted(self, cells: Cells, column: Column, is_log: bool) -> Cells:
+        """Dates or times as numbers."""
+        known, layout = Texts(), self.choice.layout
+        codes = known.codes(["" if is_missing(text) else text for text in cells.texts], cells.values)
+        if not (texts := list(known)):
+            return Cells(codes)
+        heading = " ".join([layout.names[column.place], *layout.units[column.place : column.place + 1]])
+        try:
+            values, clock = elapsed(texts, codes, heading, is_log)
+        except OddTimeError as error:
+            [place] = error.args
+            raise InputError(
+                f"{self.unit} {self.lines[np.argmax(codes == place)]}, column {quoted(column.name)}: "
+                f"{quoted(texts[place])} is not {'a date or time like the others' if place else 'an ISO date or a time'}"
+            ) from None
+        except InputError as error:
+            raise InputError(f"column {quoted(column.name)}: {error}") from None
+        return Cells(values, clock=clock)
+
+    def refuse_other_days(self, key: str) -> None:
+        """Times of day that fall back within a curve would put several days on top of each other."""
+        if (clock := self.cells[key].clock) is None:
             return
-        moments = list(map(read_time, texts))
-        for place, moment in enumerate(moments):
-            if moment is None or moments[0] and moment.is_date != moments[0].is_date:
-                line = self.lines[np.argmax(codes == place)]
-                cause = "is not an ISO date or a time like the others"
-                raise InputError(f"{self.unit} {line}, column {quoted(name)}: {quoted(texts[place])} {cause}")
-        values, self.clocks[key] = elapsed(list(filter(None, moments)), texts, codes)
-        self.cells[key] = Cells(values)
-        self.notes.append(self.clocks[key].note(name))
+        edges = np.flatnonzero(np.diff(self.cells[_GROUP].values)) + 1 if _GROUP in self.cells else []
+        for seconds, lines in zip(np.split(self.cells[key].values, edges), np.split(self.lines, edges), strict=True):
+            if (row := clock.turns_back(seconds)) is not None:
+                raise InputError(
+                    f"{self.unit} {lines[row]}, column {quoted(self.choice.columns[key].name)}: the time falls back, "
+                    "perhaps to another day. Add the dates, or sort the rows if they are of one day"
+                )
 
     def _keep(self, rows: NDArray[Any]) -> None:
         self.lines = self.lines[rows]
@@ -174,7 +204,6 @@ class _Table:
 
     def keep_where(self, role: Role) -> None:
         """An empty cell of text is simply unequal to any other, but a missing number leaves the condition open."""
-        role = role._replace(expression=self._past_midnight(role.expression))
         numbers = [variable(key) for key in role.expression.names if key.startswith("column")]
         self.leave_out_missing([role._replace(expression=column) for column in numbers])
         if role.expression.op not in _CONDITIONS:
@@ -186,18 +215,6 @@ class _Table:
         if not holds.any():
             raise InputError(f"data.where, {quoted(role.name)}, holds for none of the {counted(len(holds), 'row')}")
         self._keep(holds)
-
-    def _past_midnight(self, condition: Expression) -> Expression:
-        """Where an input's clock passes midnight, 00:01 comes after 23:59."""
-        done = {}
-        for node in walk(condition):
-            moment = next((read_time(arg.value) for arg in node.args if arg.op == "text"), None)
-            if moment and not moment.is_date:
-                key = node.names[0].replace("text", "column")
-                if (clock := self.clocks.get(key)) and clock.passes_midnight:
-                    sides = (number(clock.position(moment)) if arg.op == "text" else variable(key) for arg in node.args)
-                    done[node] = Expression(node.op, tuple(sides))
-        return substitute(condition, {}, done)
 
     def sort_by(self, role: Role) -> list[Any]:
         """Bring each group's rows together, in order of first appearance, and give the groups' names."""
@@ -326,14 +343,11 @@ def _without_conditions(expression: Expression, cells: Mapping[str, Cells]) -> t
 def _compared_as_text(node: Expression, cells: Cells) -> Mask:
     """Dates and times compare as such, whichever way they are written."""
     text = next(tidied(arg.value) for arg in node.args if arg.op == "text")
-    moment, is_gap = read_time(text), np.isnan(cells.values)
-    codes, rows = np.unique(np.where(is_gap, -1, cells.values).astype(np.intp), return_inverse=True)
-    holds = []
-    for cell in (cells.texts[code] if code >= 0 else "" for code in codes.tolist()):
-        own = moment and read_time(cell)
-        if moment and cell and not (own and own.is_date == moment.is_date):
-            raise InputError(f"{quoted(cell)} is not an ISO date or a time that compares with {quoted(text)}")
-        pair = (own, moment) if own else (cell, text)
-        is_comparable = bool(cell) or node.op in ("==", "!=")
-        holds.append(is_comparable and _CONDITIONS[node.op](*(pair if node.args[1].op == "text" else pair[::-1])))
-    return np.array(holds, bool)[rows]
+
+    def compare(own: Any, other: Any) -> Any:
+        return _CONDITIONS[node.op](*((own, other) if node.args[1].op == "text" else (other, own)))
+
+    if cells.clock:
+        return compare(cells.values, float(cells.clock.position(text)))
+    holds = [*(compare(cell, text) for cell in cells.texts), node.op in ("==", "!=") and compare("", text)]
+    return np.array(holds)[np.nan_to_num(cells.values, nan=len(cells.texts)).astype(np.intp)]

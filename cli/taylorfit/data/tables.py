@@ -75,8 +75,7 @@ def _fill(body: Body, feed: Feed, in_bulk: bool) -> None:
     size = _FIRST_PIECE
     for row in feed:
         if not body.add(row):
-            feed.put_back([*body.gap, row])
-            body.gap = []
+            feed.put_back([*body.next_heading(), row])
             return
         while in_bulk and not feed.rows and (piece := feed.piece(size)):
             from taylorfit.data.bulk import read_piece
@@ -104,7 +103,10 @@ def _listing(bodies: list[Body], spec: DataSpec) -> str:
         title = [text for text in telling if first_word(text) in starts]
         title += [text for text in list(own)[:2] if text in telling] + list(own)
         span = f"{body.shape.unit}s {body.lines[0]} to {body.lines[-1]}" if body.lines else "no rows"
-        entries.append(f"{number}: {span}" + "".join(f", under {quoted(text)}" for text in title[:1]))
+        places = [f", under {quoted(text)}" for text in title[:1]] + [
+            f", above {quoted(row.text)}" for row in body.gap[:1]
+        ]
+        entries.append(f"{number}: {span}{''.join(places)}")
     found = f"{counted(len(bodies), 'table')} ({'; '.join(entries)}{'; ...' * (len(bodies) > len(entries))})"
     if spec.table:
         return f"data.table is {spec.table}, but it holds {found}"
