@@ -118,9 +118,8 @@ class Body:
             return bool(label)
         if label["extreme"]:
             return all(self._is_extreme(row, index) for index in range(len(self.columns)) if index not in self.texts)
-        return label.string == next(filter(None, row.cells)) or not any(
-            self.shape.example.at([row.cells.index(label.string)])
-        )
+        place = row.cells.index(label.string)
+        return not any(row.cells[:place]) or not any(self.shape.example.at([place]))
 
     def _is_extreme(self, row: Row, index: int) -> bool:
         """Whether a cell is no number, or else its column's least or greatest, perhaps rounded."""

@@ -106,9 +106,9 @@ class Choice:
                 if node.op not in COMPARISONS or kinds != ["text", "variable"]:
                     raise InputError(f"data.{key}: text can only be compared with a column; `back quotes` hold a name")
                 name, text = (arg.value for arg in sorted(node.args, key=lambda arg: arg.op == "text"))
-                is_time = read_time(text) or self._find(key, name) in self.times and not is_missing(text)
-                is_time = is_time or node.op not in ("==", "!=") and LIKE_DATE.fullmatch(text)
-                column = self._named(key, name, "moment" if is_time else "text")
+                is_time = read_time(text) or node.op not in ("==", "!=") and LIKE_DATE.fullmatch(text)
+                holds_times = self._find(key, name) in self.times and not is_missing(text)
+                column = self._named(key, name, "moment" if is_time or holds_times else "text")
                 sides = (arg if arg.op == "text" else column for arg in node.args)
                 done[node] = Expression(node.op, tuple(sides))
         written = substitute(written, {}, done)
@@ -183,7 +183,7 @@ class Choice:
         others = [place for place, cell in enumerate(examples) if cell and place not in (*numeric, *self.times)]
         hint = "inputs alone need a target, and if there are more columns, set data.separator"
         if others:
-            hint = f"column {others[0] + 1} holds {quoted(examples[others[0]])}, which is no number, time or date such as 2024-03-31"
+            hint = f"column {others[0] + 1} holds {quoted(examples[others[0]])}, which is no number, ISO date or time"
         return InputError(f"found only {found}, too few for x and y; {hint}")
 
     def _check_distinct(self) -> None:

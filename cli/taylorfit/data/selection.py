@@ -166,10 +166,8 @@ class _Table:
             values, clock = elapsed(texts, codes, heading, is_log)
         except OddTimeError as error:
             [place] = error.args
-            raise InputError(
-                f"{self.unit} {self.lines[np.argmax(codes == place)]}, column {quoted(column.name)}: "
-                f"{quoted(texts[place])} is not {'a date or time like the others' if place else 'an ISO date or a time'}"
-            ) from None
+            where = f"{self.unit} {self.lines[np.argmax(codes == place)]}, column {quoted(column.name)}"
+            raise InputError(f"{where}: {quoted(texts[place])} is not an ISO date or a time like the others") from None
         except InputError as error:
             raise InputError(f"column {quoted(column.name)}: {error}") from None
         return Cells(values, clock=clock)
@@ -178,7 +176,7 @@ class _Table:
         """Times of day that fall back within a curve would put several days on top of each other."""
         if (clock := self.cells[key].clock) is None:
             return
-        edges = np.flatnonzero(np.diff(self.cells[_GROUP].values)) + 1 if _GROUP in self.cells else []
+        edges = np.flatnonzero(np.diff(self.cells[_GROUP].values)) + 1 if _GROUP in self.cells else 1
         for seconds, lines in zip(np.split(self.cells[key].values, edges), np.split(self.lines, edges), strict=True):
             if (row := clock.turns_back(seconds)) is not None:
                 raise InputError(

@@ -103,10 +103,8 @@ def _listing(bodies: list[Body], spec: DataSpec) -> str:
         title = [text for text in telling if first_word(text) in starts]
         title += [text for text in list(own)[:2] if text in telling] + list(own)
         span = f"{body.shape.unit}s {body.lines[0]} to {body.lines[-1]}" if body.lines else "no rows"
-        places = [f", under {quoted(text)}" for text in title[:1]] + [
-            f", above {quoted(row.text)}" for row in body.gap[:1]
-        ]
-        entries.append(f"{number}: {span}{''.join(places)}")
+        span += "".join(f", under {quoted(text)}" for text in title[:1])
+        entries.append(f"{number}: {span}" + "".join(f", above {quoted(row.text)}" for row in body.gap[:1]))
     found = f"{counted(len(bodies), 'table')} ({'; '.join(entries)}{'; ...' * (len(bodies) > len(entries))})"
     if spec.table:
         return f"data.table is {spec.table}, but it holds {found}"

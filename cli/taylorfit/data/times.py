@@ -15,7 +15,8 @@ from taylorfit.polynomial.balls import Floats
 DAY_FIRST, MONTH_FIRST, HOURS_FIRST, MINUTES_FIRST = "day first", "month first", "h:mm", "m:ss"
 """The orders in which 03/05/2024 and 01:30 can be read."""
 LIKE_DATE = re.compile(
-    r"(?<![\w.])(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){1,2}|(?:19|20)\d\d[-/]\d\d?|\d\d?[-/](?:19|20)\d\d)"
+    r"(?<![\w.*/^])(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){1,2}"
+    r"|(?:19|20)\d\d(?:-\d\d?|/0\d)|\d\d?[-/](?:19|20)\d\d)"  # a month alone
     r"(?:[T ]\d\d?:[\d:.]+(?: ?[AaPp][Mm])?(?:Z|[-+]\d\d:\d\d)?)?(?![\w.])"
 )
 """What must not pass for arithmetic beside a column of dates, whether or not it can be read."""
@@ -23,6 +24,7 @@ LIKE_DATE = re.compile(
 _SECOND = 10**6
 _HOUR = 3600 * _SECOND
 _DAY = 24 * _HOUR
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:[T ](.+))?")
 _CLOCK = re.compile(r"(?:(\d{1,5}) days?,? )?(\d{1,6}):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?(?: ?([ap])m)?", re.I)
 _HOURS_HEADING = re.compile(r"\bhh?:mm?\b|\bh:min\b|[(\[/] ?(h|hrs?|hours?)\b", re.I)
@@ -75,7 +77,8 @@ class Clock(NamedTuple):
         if self.is_date or self.order == MINUTES_FIRST or not is_daily or not (steps > 0).any():
             return None
         is_early = self.start + seconds * _SECOND < _HOUR  # a stopwatch that is started again
-        return next(iter(np.flatnonzero((steps < 0) & ~(is_early[0] & is_early[1:])) + 1), None)
+        falls = (steps < 0) & ~(is_early[0] & is_early[1:])
+        return int(falls.argmax()) + 1 if falls.any() else None
 
 
 def typed_position(text: str, clock: Clock | None) -> Fraction | None:
@@ -106,18 +109,17 @@ def read_time(text: str, order: str = "") -> Moment | None:
 
 def _date(year: str, month: str, day: str, time: str) -> Moment | None:
     """One with no zone is taken as UTC."""
-    clock = read_time(time) if _CLOCK.fullmatch(time) else Moment(0, False)
+    clock = read_time(time) if time[1:2] == ":" or time.endswith(("m", "M")) else None  # as ISO does not write it
     try:
-        rest = f"T{time}" if time and not _CLOCK.fullmatch(time) else ""
-        moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{rest}")
+        moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{f'T{time}' if time and not clock else ''}")
     except ValueError:
         return None
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
-    return clock and Moment(since // timedelta(microseconds=1) + clock.microseconds, True)
+    since = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return Moment(since + (clock.microseconds if clock else 0), True)
 
 
 def _order(texts: Sequence[str], heading: str) -> str:
-    """Of a column. Day and month are told by a cell that reads only one way, and minutes by the heading or the cells."""
+    """Day and month are told apart by a cell that reads only one way, and minutes by the heading or the cells."""
     if dates := [text for text in texts if (date := _DATE.fullmatch(text)) and len(date[1]) < 4 and read_time(text)]:
         ways = [(read_time(text, DAY_FIRST), read_time(text, MONTH_FIRST)) for text in dates]
         if telling := next((way for way in ways if None in way), None):

@@ -1,13 +1,14 @@
 """What describes a run beyond its tables: the names of its terms, its subject in a line, and its data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Distribution, Plan
+from taylorfit.data.times import Clock
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.tree import Expression, rational
 from taylorfit.polynomial.terms import Terms
@@ -85,6 +86,11 @@ def describe(experiment: Experiment) -> dict[str, Any]:
             count = len({cell.coordinates[:size] for cell in experiment.cells})
             facts["curves"] = {"keys": list(experiment.axes[:size]), "count": count}
     return facts
+
+
+def input_unit(facts: Mapping[str, Any]) -> str:
+    """Such as `days from 2024-03-01` for a lone input of dates or times, and otherwise empty."""
+    return Clock(*facts["clock"]).unit if "clock" in facts else ""
 
 
 def _file(experiment: Experiment) -> str | None:
