@@ -9,43 +9,81 @@ from click.testing import CliRunner
 import taylorfit
 from taylorfit.commands.group import taylorfit as command
 from taylorfit.study import curves
+from taylorfit.study.predictions import band
 
 
-@pytest.mark.parametrize("sigma", [None, "s"])
-def test_a_batch_agrees_with_single_fits(tmp_path, monkeypatch, sigma):
+def write_curves(path, count, is_shared=False):
     rng, rows = np.random.default_rng(0), ["well,x,y,s"]
-    for well in range(110):
-        x = np.linspace(-1, 2, 12) + 0.02 * rng.random(12)
+    for well in range(count):
+        x = np.linspace(-1, 2, 12) + 0.02 * rng.random(12) * (not is_shared)
         y = (np.exp(x / 2) + 0.01 * rng.standard_normal(12)) * 10.0 ** rng.integers(-6, 6)
         rows += [f"w{well},{a:.4f},{b:.6e},{abs(b) * rng.uniform(0.01, 0.02):.2e}" for a, b in zip(x, y, strict=True)]
-    rows += [f"exact,{x},{1 + x / 2},1" for x in np.arange(-4, 8) / 4] + ["short,0,1,1"]
-    (tmp_path / "d.csv").write_text("\n".join(rows))
-    data, batches, together = (
-        {"file": str(tmp_path / "d.csv"), "x": "x", "y": "y", "sigma": sigma},
-        [],
-        curves.fit_together,
+    path.write_text("\n".join(rows) + "\n")
+    return np.loadtxt(path, delimiter=",", skiprows=1, usecols=(1, 2)).reshape(count, 12, 2)
+
+
+@pytest.fixture
+def handed_back(monkeypatch):
+    """For each batch, how many curves it left to single fits."""
+    counts, together = [], curves.fit_together
+
+    def counting(*given):
+        counts.append(len(places := together(*given)))
+        return places
+
+    monkeypatch.setattr(curves, "fit_together", counting)
+    return counts
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("degree", [1, 2, 5, 8])
+def test_a_batch_gives_least_squares_whether_or_not_float64_is_enough(tmp_path, handed_back, is_shared, degree):
+    """At a high degree the solver would take another pass, as it does for the repeats of a target."""
+    points = write_curves(tmp_path / "d.csv", 101, is_shared)
+    result = taylorfit.run(
+        {"data": {"file": str(tmp_path / "d.csv"), "x": "x", "y": "y", "by": "well"}, "degree": degree}, jobs=1
     )
-    monkeypatch.setattr(curves, "fit_together", lambda *given: batches.append(given) or together(*given))
-    many = taylorfit.run({"data": data | {"by": "well"}, "degree": 2}, jobs=1)
-    assert batches and many.fits["status"].tolist() == ["ok"] * 111 + ["failed"]
-    assert many.coefficients["fitted"][330:333].tolist() == [1, 0.5, 0]
-    for well in ("w0", "w57", "w109"):
-        one = taylorfit.run({"data": data | {"where": f"well == '{well}'"}, "degree": 2})
-        own, fit = (table[table["well"] == well] for table in (many.coefficients, many.fits))
-        assert (np.abs(own["fitted"] / one.coefficients["fitted"] - 1) <= 10.0 ** -own["digits"] + 3e-16).all()
-        for name in ("std_error", "chebyshev", "estimate", "ci_low", "ci_high"):
-            assert own[name] == pytest.approx(one.coefficients[name], rel=1e-6, abs=0)
-        for name in (
-            "n",
-            "train_rms",
-            "cv_rms",
-            "residual_std",
-            "r_squared",
-            "low",
-            "high",
-            *["chi_squared"] * bool(sigma),
-        ):
-            assert fit[name] == pytest.approx(one.fits[name], rel=1e-9, abs=0)
+    assert handed_back and (result.fits["status"] == "ok").all()
+    expected = np.array([np.polynomial.polynomial.polyfit(*own.T, degree) for own in points])
+    errors = np.abs(result.coefficients["fitted"].reshape(expected.shape) - expected)
+    assert (errors <= 1e-9 * np.abs(expected).max(axis=1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize(
+    ("sigma", "keys"),
+    [
+        (None, {}),
+        ("s", {}),
+        (None, {"ridge": 0.1}),
+        (None, {"ridge": 0.1, "noise": 0.5, "fixed": {"c0": 0}}),
+        ("s", {"fixed": {"c1": 0.5}, "center": 0.5}),
+        (None, {"terms": "even"}),
+        (None, {"derive": {"ratio": "c1/c0", "bend": "d2"}}),
+    ],
+)
+def test_a_batch_agrees_with_single_fits(tmp_path, handed_back, sigma, keys):
+    write_curves(path := tmp_path / "d.csv", 30)
+    path.write_text(
+        path.read_text() + "".join(f"exact,{x},{1 + x / 2},1\n" for x in np.arange(-4, 8) / 4) + "short,0,1,1"
+    )
+    data, config = {"file": str(path), "x": "x", "y": "y", "sigma": sigma}, {"degree": 2} | keys
+    many = taylorfit.run(config | {"data": data | {"by": "well"}}, jobs=1)
+    assert 0 <= max(handed_back) < 15 and (many.fits["status"][:31] == "ok").all()
+    if not keys:
+        assert many.fits["status"][31] == "failed" and many.coefficients["fitted"][90:93].tolist() == [1, 0.5, 0]
+    for index in (0, 7, 17, 29):
+        one = taylorfit.run(config | {"data": data | {"where": f"well == 'w{index}'"}})
+        own = {name: table[table["well"] == f"w{index}"] for name, table in many.main_tables().items()}
+        fitted, digits = one.coefficients["fitted"], own["coefficients"]["digits"]
+        assert (np.abs(own["coefficients"]["fitted"] - fitted) <= np.abs(fitted) * (10.0**-digits + 3e-16)).all()
+        for name, table in own.items():
+            for key, column in one.tables[name].columns.items():
+                if column.dtype == float and key not in ("seconds", "digits", "gap_digits"):
+                    assert table[key] == pytest.approx(
+                        column, rel=1e-9 if name == "fits" else 1e-5, abs=0, nan_ok=True
+                    ), key
+        at = np.array([[0.3]])
+        assert np.array(band(many, index, at)) == pytest.approx(np.array(band(one, 0, at)), rel=1e-6, abs=0)
 
 
 def test_each_curve_has_its_own_minimum_or_fails_alone(tmp_path):

@@ -11,9 +11,11 @@ from taylorfit.config.keys import FIT, MAX_CELLS
 from taylorfit.data.dataset import DataSet
 from taylorfit.errors import InputError
 
-_FEW_CURVES = 100
+_FEW_CURVES = 24
 """Up to this many are fitted one by one, exactly, from the file's decimals."""
 _LEAST_TOGETHER, _MOST_TOGETHER = 4, 2500
+_MOST_DERIVED = 64
+"""Derived quantities are sampled curve by curve, so small batches share them out among the workers."""
 _MOST_POINTS = 2**15
 """Of a curve in a batch; a stored run keeps them all. A batch holds at most eight times as many."""
 _COLUMNS = """term order fitted taylor limit gap derivative std_error estimate ci_low ci_high digits std rmse chebyshev
@@ -43,30 +45,31 @@ def per_curve(axes: tuple[str, ...], cells: list[Any]) -> tuple[tuple[str, ...],
 
 
 def alike(cells: Sequence[Cell]) -> Iterator[list[int]]:
-    """The numbers of cells whose curves one batched solve can fit: plain least squares on like ranges."""
+    """The numbers of cells whose curves one batched solve can fit: least squares on like ranges."""
     if len(cells) <= _FEW_CURVES or not (isinstance(cells[0].source, DataSet) and cells[0].source.curve):
         return
     groups: dict[tuple[Any, ...], list[int]] = {}
     for number, cell in enumerate(cells):
         if isinstance(cell.source, DataSet) and _is_plain(cell, cell.source) and (span := _span(cell.source)):
-            settings = cell.terms, cell.center, cell.noise, cell.wanted, id(cell.optimizers), cell.source.sigma is None
-            groups.setdefault((len(cell.source.y), span, *settings), []).append(number)
-    for (points, *_), numbers in groups.items():
-        most = min(_MOST_TOGETHER, 8 * _MOST_POINTS // points)
+            model = cell.terms, cell.fixed, cell.ridge, cell.center, id(cell.optimizers)
+            key = len(cell.source.y), cell.wanted, span, cell.noise, cell.source.sigma is None, model
+            groups.setdefault(key, []).append(number)
+    for (points, wanted, *_), numbers in groups.items():
+        most = min(_MOST_DERIVED if wanted.derived else _MOST_TOGETHER, 8 * _MOST_POINTS // points)
         if len(numbers) >= _LEAST_TOGETHER:
             yield from (numbers[first : first + most] for first in range(0, len(numbers), most))
 
 
 def _is_plain(cell: Cell, data: DataSet) -> bool:
-    terms, wanted = cell.terms, cell.wanted
+    terms = cell.terms
     return bool(
         terms
         and terms.variables == 1
-        and terms.is_complete
-        and terms.count < len(data.y) <= _MOST_POINTS
+        and len(cell.fixed) < terms.count < len(data.y) <= _MOST_POINTS
         and [optimizer.name for optimizer in cell.optimizers] == ["closed_form"]
-        and not (cell.target or cell.fixed or cell.weight or cell.ridge or cell.precision or cell.accuracy)
-        and not (wanted.derived or wanted.extremum or data.systematic or data.covariance is not None)
+        and not (cell.target or cell.weight or cell.minimum_norm or cell.precision or cell.accuracy)
+        and not (cell.wanted.extremum or data.systematic or data.covariance is not None)
+        and not (cell.ridge and data.sigma is not None)  # which scales the ridge, for each curve in its own way
     )
 
 
