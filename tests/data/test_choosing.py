@@ -148,6 +148,20 @@ def test_curves_by_group_and_by_column(read):
     ]
 
 
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (", ", "."), (";", ","), (" ", "."), ("\t", ",")])
+def test_plain_numbers_are_rounded_as_python_rounds_them(read, separator, mark):
+    rng = np.random.default_rng(0)
+    cells = ["0.5"] * 8 + ["9007199254740993", "9007199254740993.000000000000000000001", "4.9e-324", "1" * 30]
+    cells += [f"{rng.integers(1, 10**18)}.{rng.integers(10**18)}e{rng.integers(-330, 280)}" for _ in range(500)]
+    content = "".join(f"{n}{separator}{cell.replace('.', mark)}\n" for n, cell in enumerate(cells))
+    assert read(content).y.tolist() == list(map(float, cells))
+
+
+def test_rows_that_are_short_and_long_by_turns_are_not_recut(read):
+    with pytest.raises(InputError, match="line 10"):
+        read("x,y\n" + "1.5,2.5\n" * 8 + "1.5\n2.5,3.5,4.5\n")
+
+
 def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[FIRST], daemon=True).start()

@@ -46,15 +46,19 @@ class Body:
             self.columns = self.choice.wanted
         except InputError as error:  # it may not be the table that is wanted
             self.choice, self.columns = error, [Column(shape.numeric[0], self.names[shape.numeric[0]])]
-        self._places = [column.place for column in self.columns]
+        self.places = [column.place for column in self.columns]
         self.texts = {index: Texts() for index, column in enumerate(self.columns) if column.is_text}
-        whole = [row.at(self._places) for row in rows if len(row.cells) >= shape.reach]
+        whole = [row.at(self.places) for row in rows if len(row.cells) >= shape.reach]
         samples = [cells for index, cells in enumerate(zip(*whole, strict=True)) if index not in self.texts]
         self.notation = find_notation(samples, separator, spec.decimal)
         self.is_wanted = self.keeps_digits = True
         self.values, self.lines = [array("d") for _ in self.columns], array("i")
         self.gap: list[Row] = []
         """The text since the last row of numbers."""
+        self.numbered_header = next(
+            (row.text for row in self.above if row.line == header.line and shape.is_data(row)), ""
+        )
+        """A header that would pass for data if it came again."""
         self._has_title = False
         self._heading = {tuple(row.cells) for row in self.above if not shape.is_data(row) or row.line == header.line}
         self._title_words = {first_word(row.text) for row in self.above if row.line != header.line} - {""}
@@ -124,7 +128,7 @@ class Body:
     def _is_extreme(self, row: Row, index: int) -> bool:
         """Whether a cell is no number, or else its column's least or greatest, perhaps rounded."""
         self._flush()
-        if not is_number(row.at([self._places[index]])[0]):
+        if not is_number(row.at([self.places[index]])[0]):
             return True
         values, own = np.frombuffer(self.values[index]), float(self._cell(row, index))
         return any(math.isclose(own, end.reduce(values), rel_tol=0.01) for end in (np.fmin, np.fmax))
@@ -134,7 +138,7 @@ class Body:
         if not (self.shape.is_data(row) and (label := self._label(row)) and label["certain"]):
             return False
         place = row.cells.index(label.string)
-        is_category = any(self._places[index] == place for index in self.texts) and (
+        is_category = any(self.places[index] == place for index in self.texts) and (
             self._spec.by is not None or label.string in (self._spec.where or "")
         )
         return place not in self.shape.numeric and not is_category
@@ -202,7 +206,7 @@ class Body:
     def _read(self, row: Row) -> None:
         if len(row.cells) != self.width and self.is_wanted:
             self._check_width(row)
-        cells = row.at(self._places)
+        cells = row.at(self.places)
         if self.texts or self.notation.mark != "." or not _PLAIN_NUMBERS.fullmatch("\0".join(cells) + "\0"):
             try:
                 cells = [self._cell(row, index) for index in range(len(cells))]
@@ -218,7 +222,7 @@ class Body:
 
     def _cell(self, row: Row, index: int) -> str:
         """As Python writes numbers; for text, its place among the column's texts."""
-        [cell] = row.at([self._places[index]])
+        [cell] = row.at([self.places[index]])
         if index in self.texts:
             return str(self.texts[index].code(cell))
         try:
@@ -238,7 +242,7 @@ class Body:
     def _check_width(self, row: Row) -> None:
         """Refuse a row in which a separator too many or too few may have moved numbers to other columns."""
         is_short = len(row.cells) < self.shape.reach
-        has_used_cells = max(self._places) < len(row.cells)
+        has_used_cells = max(self.places) < len(row.cells)
         if len(row.cells) > self.width:
             is_wrong = is_number(row.cells[self.shape.reach])
         else:
@@ -259,7 +263,7 @@ class Body:
         has_stray_comma = "," in row.text and self.notation.mark != ","
         return self.shape.separator in (SPACE, "\t") and not has_all_numbers and not has_stray_comma
 
-    def extend(self, columns: Sequence[np.ndarray], first_line: int) -> None:
+    def extend(self, columns: Sequence[np.ndarray] | np.ndarray, first_line: int) -> None:
         """Take consecutive rows that are beyond doubt."""
         self._flush()
         self._append(columns)

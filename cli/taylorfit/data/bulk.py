@@ -18,13 +18,12 @@ def read_piece(piece: str, first_line: int, body: Body) -> tuple[int, int]:
     """Add whole lines to the body as far as its table goes. Gives the number of characters and of lines taken."""
     separator = body.shape.separator or ""
     columns, is_ordinary = _parse(piece, separator, body)
-    headers = [row.text for row in body.above if row.line == body.header.line and body.shape.is_data(row)]
-    if is_ordinary.all() and not body.gap and not headers:
+    if is_ordinary.all() and not body.gap and not body.numbered_header:
         body.extend(columns, first_line)
         return len(piece), len(is_ordinary)
     lines, index = piece.split("\n"), 0
-    if headers:  # one of numbers, which may come again
-        is_ordinary &= [line.strip() not in headers for line in lines[:-1]]
+    if body.numbered_header:
+        is_ordinary &= [line.strip() != body.numbered_header for line in lines[:-1]]
     for stop in [*np.flatnonzero(~is_ordinary).tolist(), len(is_ordinary)]:
         while index < min(stop + 1, len(is_ordinary)):
             if index < stop and not body.gap:

@@ -228,7 +228,7 @@ def matches(wanted: str, names: Sequence[str]) -> list[int]:
     """The places of a name, alone or else with a unit after it. Case is ignored last, since t is not T."""
     for spell in (str, _folded):
         key, spelled = spell(wanted), list(map(spell, names))
-        for candidates in (spelled, map(without_unit, spelled)):
-            if key and (found := [place for place, name in enumerate(candidates) if name == key]):
+        for cut in (str, without_unit):
+            if key and (found := [place for place, name in enumerate(spelled) if key in name and cut(name) == key]):
                 return found
     return []

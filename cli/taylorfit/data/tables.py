@@ -3,19 +3,23 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+import msgspec
 import numpy as np
 
 from taylorfit.data.body import Body, first_word
-from taylorfit.data.cells import Row, make_row
+from taylorfit.data.cells import SPACE, Row, make_row
 from taylorfit.data.choice import Choice
 from taylorfit.data.dataset import Cells, DataSpec, Rows, Texts, counted, quoted
 from taylorfit.data.layout import HEAD_ROWS, head
 from taylorfit.errors import InputError
+from taylorfit.polynomial.balls import Floats
 
 _LATER_HEAD_ROWS = 50
 """Rows of numbers that show the layout of each table after the first, of which there may be thousands."""
 _FIRST_PIECE = 30_000
-"""Characters read in bulk at first. Pieces double from there, so little is read past the end of a short table."""
+"""Characters given to polars at first. Pieces double from there, so little is read past the end of a short table."""
+_PLAIN_PIECE = 100_000
+"""Characters of plain numbers that are decoded at once, within the cache. A wide table takes some 40 rows."""
 _WIDEST_IN_BULK = 200
 """Past this many columns, polars spends longer on each column than Python does on its cells."""
 _LISTED_TABLES = 8
@@ -60,7 +64,7 @@ def read_tables(feed: Feed, spec: DataSpec, is_large: bool = False) -> tuple[Cho
         is_chosen = spec.table in ("all", len(bodies) + 1) or spec.table is None and not bodies
         body.is_wanted, body.keeps_digits = is_chosen and isinstance(body.choice, Choice), not is_large
         bodies.append(body)
-        _fill(body, feed, is_large and body.width <= _WIDEST_IN_BULK)
+        _fill(body, feed, is_large)
         if spec.table == len(bodies):
             break
     if spec.table == "all":
@@ -70,21 +74,43 @@ def read_tables(feed: Feed, spec: DataSpec, is_large: bool = False) -> tuple[Cho
     return _finished(bodies[-1])
 
 
-def _fill(body: Body, feed: Feed, in_bulk: bool) -> None:
+def _fill(body: Body, feed: Feed, is_large: bool) -> None:
     """Up to the end of the file, or of the table. The next one's heading is then back in the feed."""
     size = _FIRST_PIECE
     for row in feed:
         if not body.add(row):
             feed.put_back([*body.next_heading(), row])
             return
-        while in_bulk and not feed.rows and (piece := feed.piece(size)):
+        while is_large and not feed.rows and (piece := feed.piece(max(_PLAIN_PIECE, 400 * body.width))):
+            if (columns := _plain_columns(piece, body)) is not None:
+                body.extend(columns, feed.line)
+                feed.advance(len(piece), columns.shape[1])
+                continue
+            if body.width > _WIDEST_IN_BULK:
+                break
             from taylorfit.data.bulk import read_piece
 
-            characters, lines = read_piece(piece, feed.line, body)
+            characters, lines = read_piece(piece := feed.piece(size), feed.line, body)
             feed.advance(characters, lines)
             if characters < len(piece):
                 break
             size *= 2
+
+
+def _plain_columns(piece: str, body: Body) -> Floats | None:
+    """The used columns of whole rows of plain numbers, or None. As a JSON array these need no import of polars."""
+    if body.gap or body.texts or body.numbered_header:
+        return None
+    data, separator, mark = piece.encode(errors="replace"), body.shape.separator or "", body.notation.mark or ""
+    frame = data.translate(None, b"0123456789+-eE" + mark.encode() + b" " * (separator != SPACE))
+    if frame != (separator * (body.width - 1) + "\n").encode() * (len(frame) // body.width):
+        return None
+    table = bytes.maketrans(f"{separator}\n{mark}".encode(), b",," + b"." * len(mark))
+    try:
+        values = np.fromiter(msgspec.json.decode(b"[%b]" % data[:-1].translate(table), type=list[float]), float)
+    except msgspec.DecodeError:
+        return None
+    return values.reshape(-1, body.width).T[body.places] if len(values) == len(frame) else None
 
 
 def _finished(body: Body) -> tuple[Choice, Rows]:
