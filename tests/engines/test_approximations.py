@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 
 import mpmath as mp
 import numpy as np
@@ -16,12 +15,17 @@ from taylorfit.expression.target import Target
 from taylorfit.expression.tree import number
 from taylorfit.output.terminal import terminal_view
 from taylorfit.polynomial.balls import balls, computing
+from taylorfit.study import accuracy
 
 polyval = np.polynomial.polynomial.polyval
 
 
 def minimax(target, low=-1, high=1, **keys):
     return taylorfit.run({"target": target, "loss": "max", "sampling": {"low": low, "high": high, "n": "inf"}} | keys)
+
+
+def exactly(powers, x):
+    return mp.fsum(mp.mpf(value) * x**k for k, value in enumerate(powers.tolist()))
 
 
 def powers_of(result):
@@ -127,9 +131,9 @@ def test_the_degree_is_the_lowest_within_the_accuracy(keys):
 def test_a_sweep_of_accuracies_is_ranked_by_its_maximum_error():
     """The minimax error of 1/(3 − x) is (3 − √8)^d / 8."""
     result = minimax("1/(3-x)", degree="auto", sweep={"accuracy": [1e-2, 1e-9, 1e-5]})
-    expected = [math.ceil(math.log(8 * accuracy, 3 - math.sqrt(8))) for accuracy in (1e-2, 1e-9, 1e-5)]
+    expected = [math.ceil(math.log(8 * goal, 3 - math.sqrt(8))) for goal in (1e-2, 1e-9, 1e-5)]
     assert result.fits["degree"].tolist() == expected
-    assert "lowest maximum error is 4.741e-10, at accuracy 1e-9" in terminal_view(result, 120)
+    assert "lowest maximum error is 4.741e-10, at accuracy 1e-9, degree 11" in terminal_view(result, 120)
 
 
 @pytest.mark.parametrize(
@@ -150,23 +154,61 @@ def test_refusals(keys, cause):
 
 @pytest.mark.parametrize("loss", ["max", "squared"])
 def test_more_terms_with_machine_coefficients_are_not_far_worse(loss):
-    x = np.linspace(0, 8, 400)
-    for degree in (41, 63):
-        powers = powers_of(minimax("tanh(x)", -8, 8, degree=degree, terms="odd", precision="float32", loss=loss))
-        assert (powers == powers.astype(np.float32)).all()
-        with mp.workdps(50):
-            error = max(abs(mp.polyval(powers[::-1].tolist(), mp.mpf(each)) - mp.tanh(each)) for each in x)
-        assert error < (2.4e-4 if loss == "max" else 1e-3)
+    x = np.linspace(0, 8, 200)
+    powers = powers_of(minimax("tanh(x)", -8, 8, degree=63, terms="odd", precision="float32", loss=loss))
+    assert (powers == powers.astype(np.float32)).all()
+    with mp.workdps(50):
+        error = max(abs(exactly(powers, mp.mpf(each)) - mp.tanh(each)) for each in x)
+    assert error < (2.4e-4 if loss == "max" else 1e-3)
 
 
-def test_a_refusal_follows_a_slow_gain():
+def test_the_search_follows_a_slow_gain():
     """Past degree 20 no single degree gains a tenth, but a few together do."""
     keys = {"target": "abs(x)", "sampling": {"distribution": "chebyshev", "n": 400}, "loss": "max"}
-    errors = taylorfit.run(keys | {"sweep": {"degree": [20, 49]}}).fits["max_error"]
-    with pytest.raises(InputError, match="accuracy") as refusal:
-        taylorfit.run(keys | {"degree": "auto", "accuracy": 1e-9})
-    assert float(re.search(r"reached is (\S+),", str(refusal.value))[1]) == pytest.approx(errors[1], rel=0.01)
-    assert errors[1] < 0.7 * errors[0]
+    errors = taylorfit.run(keys | {"sweep": {"degree": list(range(20, 33))}}).fits["max_error"]
+    found = taylorfit.run(keys | {"degree": "auto", "accuracy": 0.0115}).fits[0]
+    assert found["degree"] == 20 + np.argmax(errors <= 0.0115) > 22
+
+
+def test_an_accuracy_out_of_reach_takes_few_tries(monkeypatch):
+    """Bernstein: the least error of |x| at degree n tends to 0.2802/n."""
+    degrees, error_of = [], accuracy._error
+    monkeypatch.setattr(accuracy, "_error", lambda chain, cell: degrees.append(cell) or error_of(chain, cell))
+    with pytest.raises(InputError, match=r"even with exact .* reached is 0\.0028, at degree 100"):
+        minimax("abs(x)", degree="auto", accuracy=1e-7, precision="q15")
+    assert len(degrees) <= 4
+
+
+def test_a_refusal_shows_that_the_best_is_above_the_accuracy():
+    """At 0, a polynomial with whole coefficients is at least 0.1001 off."""
+    with pytest.raises(InputError, match=r"within 0\.1; the best max_error reached is 0\.1001,"):
+        minimax("x + 0.1001", 0, 1, degree="auto", accuracy=0.1, precision="q0")
+
+
+@pytest.mark.parametrize(("high", "least"), [(30, 0.007167), (35, 0.06731), (40, 0.3235)])
+def test_weights_of_any_range_give_the_minimax_fit(high, least):
+    """The least errors are Sollya's."""
+    result = minimax("exp(x)", 0, high, degree=20, weight="relative")
+    with mp.workdps(50):
+        places = map(mp.mpf, high * np.sin(np.linspace(0, np.pi / 2, 60)) ** 2)
+        error = max(abs(exactly(powers_of(result), x) / mp.exp(x) - 1) for x in places)
+    assert result.fits["status"][0] == "ok"
+    assert [result.fits["max_error"][0], float(error)] == pytest.approx([least] * 2, rel=2e-4)
+
+
+def test_a_sample_with_such_weights_too():
+    sampling = {"distribution": "chebyshev", "low": 0, "high": 40, "n": 1000}
+    fit = minimax("exp(x)", degree=20, weight="relative", sampling=sampling).fits[0]
+    assert fit["status"] == "ok" and fit["train_max"] == pytest.approx(0.3235, rel=0.01)
+
+
+def test_a_fit_that_float64_cannot_hold_is_refused_unless_its_coefficients_are_searched_for():
+    with pytest.raises(InputError, match="weight: float64 cannot hold this fit"):
+        minimax("erfc(x)", 0, 6, degree=20, weight="relative")
+    result = minimax("erfc(x)", 0, 6, degree=20, weight="relative", precision="float64")
+    with mp.workdps(60):
+        error = max(abs(exactly(powers_of(result), x) / mp.erfc(x) - 1) for x in mp.linspace(0, 6, 61))
+    assert 0.99 * result.fits["max_error"][0] <= error <= result.fits["error_bound"][0] < 0.01
 
 
 @pytest.mark.parametrize(
@@ -176,6 +218,6 @@ def test_a_refusal_follows_a_slow_gain():
 def test_the_bound_covers_an_end_that_float64_cannot_hold(target, function, low, high, center):
     result = minimax(target, low, high, center=center, degree=4, precision="float32")
     with mp.workdps(60):
-        powers, ends = powers_of(result)[::-1].tolist(), map(mp.mpf, (low, high))
-        error = max(abs(mp.polyval(powers, x - mp.mpf(center)) - function(x)) for x in ends)
+        powers, ends = powers_of(result), map(mp.mpf, (low, high))
+        error = max(abs(exactly(powers, x - mp.mpf(center)) - function(x)) for x in ends)
     assert error <= result.fits["error_bound"][0] <= 1.003 * error

@@ -15,7 +15,7 @@ import numpy as np
 from flint import arb, arb_poly, arb_series, ctx
 
 from taylorfit.data.measure import Measure, Population
-from taylorfit.engines.ripples import exact_powers, rows_of
+from taylorfit.engines.ripples import exact_powers, require_float64, rows_of
 from taylorfit.expression.functions import TABLE, leaf_ball, simple_fraction, to_ball
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.program import lower
@@ -48,7 +48,11 @@ class _Model(NamedTuple):
 
 
 def error_bounds(fit: Fit, measure: Measure, levels: Floats) -> Floats:
-    """For each row, whose largest error was found to be `levels`. NaN where there is no proof."""
+    """For each row, whose largest error was found to be `levels`. NaN where there is no proof.
+
+    No bound is given for a polynomial that cannot be handed over.
+    """
+    require_float64(fit, measure, levels)
     if len(measure.extent) > 1:
         return np.full(len(fit), math.nan)
     population, (low, high) = measure.population, measure.extent[0]

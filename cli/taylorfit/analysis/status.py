@@ -233,15 +233,17 @@ def oscillation(optimizer: Optimizer, run: RunFacts) -> str:
 
 def outlook(optimizer: Optimizer, run: RunFacts, distance: float, automatic: bool) -> str:
     """Why it has not arrived, and where the spectrum tells, how many more steps it needs."""
-    if rule_of(optimizer).second_order and math.isnan(run.condition) and not automatic:
+    rule = rule_of(optimizer)
+    if rule.second_order and math.isnan(run.condition) and not automatic:
         return "The Hessian is not positive definite here, so its steps need not lead downhill."
-    if run.decay > 0 and GOAL < distance < math.inf:
+    # A rule that learns the curvature speeds up as it goes, so the spectrum gives only its worst case.
+    if run.decay > 0 and GOAL < distance < math.inf and not (rule.second_order and rule.state_size):
         more = max(math.ceil(min(math.log(distance / GOAL) / run.decay, 1e300)), 1)
         rounded = f"{float(f'{more:.2g}'):,.0f}" if more < 1e9 else f"{more:.1e}"
         return f"The Hessian's spectrum{_conditioning(run)} forecasts about {rounded} more."
     if not optimizer.is_steady:
         return f"The {optimizer.schedule} schedule slowed it before it arrived."
-    if rule_of(optimizer).adaptive and not automatic:
+    if rule.adaptive and not automatic:
         return f"At a constant rate {optimizer.name.capitalize()} creeps, or hovers about the optimum."
     return f"It ran out of steps{_conditioning(run)}."
 

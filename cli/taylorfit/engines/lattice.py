@@ -16,6 +16,7 @@ from flint import arb, ctx, fmpz_mat
 from taylorfit.engines.problem import Problem
 from taylorfit.engines.remez import exchange
 from taylorfit.engines.ripples import EXACT_BITS, exact_powers, ripples_of, rows_of
+from taylorfit.engines.spans import covering, span_in
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import (
     Balls,
@@ -31,7 +32,6 @@ from taylorfit.polynomial.balls import (
 )
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
-from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.precision import Precision
 from taylorfit.polynomial.terms import Indices
 
@@ -114,21 +114,24 @@ def _squared_losses(problem: Problem) -> list[_Loss]:
 
     At the optimum of the squared loss, its square is just what a change adds to the loss.
     """
-    frame, count = Frame.covering(problem.terms, problem.box), problem.terms.count
+    span = span_in(covering(problem.terms, problem.box), problem.terms)
+    frame, count = span.members, problem.terms.count
     roots = np.zeros((1, 0, count))
     for rows in problem.rows(frame):
         design = np.moveaxis(rows.design * (1 if rows.weights is None else np.sqrt(rows.weights)), 0, -1)
         roots = np.linalg.qr(np.hstack([np.broadcast_to(roots, (len(design), *roots.shape[1:])), design])).R
     penalty = np.sqrt(problem.ridge) * frame.matrix[problem.terms.has_constant :] if problem.ridge else roots[0, :0]
-    with ctx.workprec(frame.bits):
-        from_powers = frame.coordinates_of(problem.terms)
     losses = []
     for root in roots:
         # No change is free: not one that rounding hides, nor one that too few points cannot see.
         floor = np.abs(root).max() * (0.1 if problem.norm else 1e-14) * np.eye(count)
         design = np.vstack([root, penalty, floor])
-        losses.append(_Loss(design, np.zeros(len(design)), from_powers, lambda own: float(norm(own)), _least_squares))
+        losses.append(_Loss(design, np.zeros(len(design)), span.from_powers, _length, _least_squares))
     return losses * (len(problem.draws) // len(losses))
+
+
+def _length(errors: Floats) -> float:
+    return float(norm(errors))
 
 
 def _least_squares(moves: Floats, errors: Floats) -> tuple[Floats, float]:

@@ -80,7 +80,8 @@ def _minimax(start: Polynomials, ripples: Ripples) -> Minimax:
         points = ripples.worst(change)
         heights = ripples.heights(change, points)
         level = float(heights.max())
-        rounding = ripples.noise + 4e-15 * (size + (np.abs(design) @ np.abs(change)).max())
+        # A change that float64 cannot evaluate to the digits wanted is no excuse for lacking them.
+        rounding = ripples.noise + min(4e-15 * (size + (np.abs(design) @ np.abs(change)).max()), _CONVERGED * size)
         if level <= bound + rounding:
             break
         if len(tied) > 2:
@@ -92,16 +93,18 @@ def _minimax(start: Polynomials, ripples: Ripples) -> Minimax:
                 break
         points = points[:, heights > bound]
         known, design = np.hstack([known, points]), np.vstack([design, ripples.design(points)])
-    excess = max(level - bound, 0.0)
+    excess = max(level - bound - rounding, 0.0)
 
-    # The coefficients are as uncertain as a change of this size in the values can make them.
+    # The optimum's coefficients are as uncertain as a change of this size in the values can make them.
+    # A fit that stopped short makes no claim to be the optimum.
+    doubt = rounding + (max(level - bound, 0.0) if excess < _CONVERGED * level else 0.0)
     with ctx.workprec(EXACT_BITS):
         to_powers = ripples.span.to_powers
         scales = balls((1, exponent(row)) for row in to_powers)
         spread = norm(np.linalg.solve(triangle.T, midpoints(to_powers.T / scales)).T.astype(float))
-        errors = balls(spread * np.sqrt(len(design))) * scales * arb(8 * (excess + rounding))
+        errors = balls(spread * np.sqrt(len(design))) * scales * arb(8 * doubt)
         powers = widened(exact_powers(start) + to_powers @ balls(change), errors)
-    return Minimax(Polynomials(powers), level, max(excess - rounding, 0) / level, rounds)
+    return Minimax(Polynomials(powers), level, excess / level, rounds)
 
 
 def exchange(basis: Floats, values: Floats, start: Reference | None = None) -> tuple[Floats, float, Reference]:

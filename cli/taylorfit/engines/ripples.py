@@ -13,12 +13,22 @@ from msgspec.structs import replace
 from taylorfit.data.measure import Measure, Sample
 from taylorfit.data.weights import Weight
 from taylorfit.engines.problem import Problem
+from taylorfit.engines.spans import Span, covering, weighted_span
 from taylorfit.errors import SettingError
 from taylorfit.expression.ends import EndedTarget
 from taylorfit.expression.target import POLE_GROWTH, Target, growth, shared_target
 from taylorfit.expression.tree import call, number, variable
-from taylorfit.lstsq.residual import Residual, largest, least_growth, peaks, residual_of, scan_points, weight_poles
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, centres, cholesky, entries, matrix, midpoints, product
+from taylorfit.lstsq.residual import (
+    Residual,
+    largest,
+    least_growth,
+    peaks,
+    residual_of,
+    scan_points,
+    scattered,
+    weight_poles,
+)
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Box, Frame
@@ -26,33 +36,10 @@ from taylorfit.polynomial.terms import Terms
 
 EXACT_BITS = 1280
 """Keeps any difference of coefficients that float64 can hold."""
+_HALF_THE_DIGITS = 1e-8
 
 Points = Floats
 """A column for each point: its variables, the weighted error there, and its weight."""
-
-
-class Span(NamedTuple):
-    """A basis of the terms' polynomials. Its members are the columns of `mixture` in `frame`."""
-
-    frame: Frame
-    mixture: Floats
-    to_powers: Balls
-    from_powers: Balls
-
-
-@lru_cache(maxsize=64)
-def span_of(terms: Terms, box: Box) -> Span:
-    """Chosen powers of one variable are nearly dependent, so they are made orthonormal in their Chebyshev
-    coordinates C: with CᵀC = LLᵀ in balls, the basis is C·L⁻ᵀ.
-    """
-    frame = Frame.covering(terms.completed if terms.variables == 1 else terms, box)
-    with ctx.workprec(3 * frame.bits):
-        coordinates = centres(frame.coordinates_of(terms))
-        if frame.terms == terms:
-            return Span(frame, np.eye(terms.count), frame.exact_matrix(), coordinates)
-        upper = centres(cholesky(product(coordinates.T, coordinates)).T)
-        inverse = centres(entries(matrix(upper).solve(matrix(np.eye(terms.count)), algorithm="approx")))
-        return Span(frame, midpoints(product(coordinates, inverse)), inverse, upper)
 
 
 class Ripples(NamedTuple):
@@ -99,6 +86,26 @@ def weighted_maxima(fit: Fit, target: Target, weight: Weight | None, top_degree:
     return np.concatenate([of_part(Polynomials(exact_powers(row))) for row in rows_of(fit)])
 
 
+def require_float64(fit: Fit, measure: Measure, levels: Floats) -> None:
+    """Refuse a fit that its weight puts out of float64's reach, as powers and as a sum of Chebyshev terms alike."""
+    if measure.weight is None or measure.target is None:
+        return
+    frame, box = Frame.covering(fit.terms.completed, measure.extent), measure.extent
+    points = measure.weight.off_pole(np.column_stack([scattered(box, 64, crowding=1), *np.array(box).T]))
+    weights = np.nan_to_num(np.abs(measure.weight(points)), posinf=0.0)
+    size = np.nan_to_num(np.abs(measure.target.floats(points)[0]) * weights).max()
+    in_powers = np.abs(fit.coefficients().value) @ np.abs(Frame.monomial(fit.terms).values(points))
+    in_chebyshev = np.abs(replace(fit, box=box).chebyshev()) @ np.abs(frame.values(points))
+    rounding = EPSILON * np.minimum((in_powers * weights).max(axis=1), (in_chebyshev * weights).max(axis=1))
+    for own, level, blur in zip(rows_of(fit), levels, rounding, strict=False):
+        if blur > max(level, _HALF_THE_DIGITS * size):
+            rounded = Fit.of(Polynomials(balls(own.rounded.value[0])), fit.terms, box)
+            if (error := max_errors(rounded, measure)[0]) > 2 * level:
+                cause = f"rounding its coefficients raises the maximum error from {level:.3g} to {error:.3g}"
+                remedy = "move the center to where the weight is largest, narrow the range, or set precision: float64"
+                raise SettingError("weight", f"float64 cannot hold this fit: {cause}; {remedy}")
+
+
 def rows_of(fit: Fit) -> Iterator[Polynomials]:
     return (fit.parts[part].take(np.array([place])) for part, place in zip(fit.part, fit.place, strict=True))
 
@@ -134,9 +141,11 @@ def ripples_of(problem: Problem, polynomial: Polynomials, dataset: int, least: i
         unbounded = f"{measure.target.quoted}{' times the weight' if measure.weight else ''} is unbounded"
         raise SettingError("loss", f"{unbounded} on the interval, so every maximum error is infinite")
     terms, target, weight = without_pole(problem.terms, measure.target, measure.weight, box)
-    span = span_of(terms, box)
     residual = residual_of(Polynomials(terms.padded(exact_powers(polynomial))), terms.completed, target, box, weight)
     scan = scan_points(residual, target, *box[0], least=least)
+    if rest := residual.rest:  # It may be in balls, and every round scans it.
+        on_scan = rest(weight.off_pole(scan[None]) if weight else scan[None])
+        residual = replace(residual, rest=lambda points: on_scan if _is_like(points, scan) else rest(points))
 
     def at(places: Floats) -> Points:
         places = weight.off_pole(places) if weight else places
@@ -144,23 +153,41 @@ def ripples_of(problem: Problem, polynomial: Polynomials, dataset: int, least: i
         points = np.array([places, residual.at(places[None])[0], weights])
         return points[:, np.isfinite(points[1])]
 
-    def worst(change: Floats) -> Points:
-        """Both frames are Chebyshev's on the box, and the residual's may go on to higher orders."""
-        added = np.pad(span.mixture @ change, (0, residual.frame.terms.count - span.frame.terms.count))
-        return at(peaks(replace(residual, coefficients=residual.coefficients + added), scan, share=0.5)[1])
+    spread = at(scan)
+    span = weighted_span(terms, box, spread[0], spread[-1])
+    unweighted = replace(residual, weight=None)
 
-    return Ripples(span, at(scan), worst, residual.noise)
+    def worst(change: Floats) -> Points:
+        added = span.mixture @ change
+        if span.frame.axes == residual.frame.axes:  # the residual's frame may go on to higher orders
+            added = np.pad(added, (0, residual.frame.terms.count - len(added)))
+            moved = replace(residual, coefficients=residual.coefficients + added)
+        else:
+            moved = Residual(span.frame, added[None], lambda points: _flat(unweighted, points), weight=weight)
+        return at(peaks(moved, scan, share=0.5)[1])
+
+    return Ripples(span, spread, worst, residual.noise)
+
+
+def _is_like(points: Floats, scan: Floats) -> bool:
+    """Whether these are the scan's points, of which one may have been moved off a pole."""
+    return points.shape == (1, len(scan)) and int(np.count_nonzero(points != scan)) <= 1
+
+
+def _flat(residual: Residual, points: Floats) -> Floats:
+    """The single row at points of one variable, in any shape."""
+    return residual.at(points.reshape(1, -1)).reshape(points.shape[1:])
 
 
 def _on_sample(problem: Problem, measure: Sample, polynomial: Polynomials, dataset: int) -> Ripples:
     """Each call of `worst` is a pass over the sample, of which only the worst points are held."""
     assert problem.datasets is not None
-    terms, span = problem.terms, span_of(problem.terms, problem.box)
+    terms, frame = problem.terms, covering(problem.terms, problem.box)
     sample, level = measure.only(problem.datasets.draw[dataset : dataset + 1]), problem.datasets.noise[dataset]
     if measure.target is None or "labels" in sample.pilot(1).given:
-        own = polynomial if span.frame.terms == terms else polynomial.completed(terms)
-        coefficients = own.minus_in(span.frame, Polynomials.zero(span.frame.terms.count))
-        residual, level = Residual(span.frame, coefficients, None, 8 * EPSILON * np.abs(coefficients).sum()), 1.0
+        own = polynomial if frame.terms == terms else polynomial.completed(terms)
+        coefficients = own.minus_in(frame, Polynomials.zero(frame.terms.count))
+        residual, level = Residual(frame, coefficients, None, 8 * EPSILON * np.abs(coefficients).sum()), 1.0
     else:
         residual = residual_of(polynomial, terms, measure.target, problem.box, measure.weight)
     most = 1000 + 20 * terms.count
@@ -173,6 +200,8 @@ def _on_sample(problem: Problem, measure: Sample, polynomial: Polynomials, datas
             values = values - scale * level * sum(given[0] for given in block.given.values())
             roots = 1 if block.weights is None else np.sqrt(block.weights)
             yield np.vstack([points, values * roots, scale * roots])
+
+    span = weighted_span(terms, problem.box, *next(blocks())[[0, -1]])
 
     def worst(change: Floats) -> Points:
         kept = np.empty((terms.variables + 2, 0))

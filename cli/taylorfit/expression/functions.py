@@ -4,12 +4,13 @@ Formulas in the table are written in a function's `arguments`, mostly just `u`, 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from flint import acb, arb, arb_series, ctx, fmpq
+from flint import acb, arb, arb_poly, arb_series, ctx, fmpq
 
 from taylorfit.expression.tree import LARGEST_FOLD, Expression, integer, walk
 
@@ -98,32 +99,54 @@ def _bessel(kind: str, sign: int, roundoff: float, noise: float) -> Function:
     """J (sign −1) or I (sign +1) of whole order: 2 Zₙ′ = Zₙ₋₁ + sign · Zₙ₊₁."""
 
     def floats(n: Any, u: Any) -> Any:
-        from scipy import special
-
-        values = np.array(getattr(special, f"{kind}v")(n, u))
         # Past these bounds scipy is off by hundreds of roundings.
-        far = np.isfinite(u) & ((abs(n) > 8) | (np.abs(u) > 600))
-        with ctx.workprec(64):
-            values[far] = [float(ball(arb(n), arb(each))) for each in np.asarray(u)[far].tolist()]
+        values, far = np.empty(np.shape(u)), np.isfinite(u) & ((abs(n) > 8) | (np.abs(u) > 600))
+        if not far.all():
+            from scipy import special
+
+            values[...] = getattr(special, f"{kind}v")(n, u)
+        places = np.asarray(u)[far].tolist()
+        crowded = Counter(round(each / 4) for each in places if abs(each) > abs(n) / 2 + 4)
+        with ctx.workprec(96):
+            # Within 2 of a point past n/2, the terms of Taylor's series fall as 4ᵏ/k! or faster.
+            near = {k: arb_poly(taylor(arb(n), arb(4 * k), 40)) for k, count in crowded.items() if count > 8}
+            values[far] = [
+                float(near[k](arb(each) - 4 * k) if (k := round(each / 4)) in near else ball(arb(n), arb(each)))
+                for each in places
+            ]
         return values[()]
 
-    def ball(n: arb, u: arb) -> arb:
-        # At the midpoint, as arb's own bound for a wide ball is useless. |Jₙ′| ≤ 1, and |Iₙ′(u)| ≤ I₀(u).
+    def exact(n: arb, u: arb) -> arb:
         with ctx.workprec(2 * ctx.prec + 2 * int(abs(float(n)))):
-            value = getattr(u.mid(), f"bessel_{kind}")(n)
+            return getattr(u.mid(), f"bessel_{kind}")(n)
+
+    def widened(value: arb, u: arb) -> arb:
+        """From the midpoint, as arb's own bound for a wide ball is useless. |Jₙ′| ≤ 1, and |Iₙ′(u)| ≤ I₀(u)."""
         if u.is_exact():
             return +value
         return value + arb(0, 1) * u.rad() * (1 if sign < 0 else u.abs_upper().bessel_i(0))
+
+    def ball(n: arb, u: arb) -> arb:
+        return widened(exact(n, u), u)
+
+    def taylor(n: arb, u: arb, count: int) -> list[arb]:
+        """From the neighbouring orders, which away from 0 follow Zₖ₋₁ = 2k/u · Zₖ + sign · Zₖ₊₁."""
+        orders, row = [n + k for k in range(count - 1, -count, -1)], list[arb]()
+        with ctx.workprec(ctx.prec + 4 * count):
+            for order in orders:
+                recurs = len(row) > 1 and abs(u.mid()) > count
+                row.append(2 * (order + 1) / u.mid() * row[-1] + sign * row[-2] if recurs else exact(order, u))
+        row, coefficients = [widened(value, u) for value in reversed(row)], []
+        for order in range(1, count + 1):
+            coefficients.append(row[len(row) // 2])
+            row = [(below + sign * above) / (2 * order) for below, above in zip(row, row[2:], strict=False)]
+        return coefficients
 
     def series(n: arb, u: arb_series) -> arb_series:
         start, *rest = u.coeffs() or [arb(0)]
         if not rest:  # flint does not compose with the zero series
             return arb_series([ball(n, start)], prec=u.prec)
-        row, taylor = [ball(n + k, start) for k in range(1 - u.prec, u.prec)], []
-        for order in range(1, u.prec + 1):
-            taylor.append(row[len(row) // 2])
-            row = [(below + sign * above) / (2 * order) for below, above in zip(row, row[2:], strict=False)]
-        return arb_series(taylor, prec=u.prec)(arb_series([0, *rest], prec=u.prec))
+        return arb_series(taylor(n, start, u.prec), prec=u.prec)(arb_series([0, *rest], prec=u.prec))
 
     slope = f"(bessel{kind}(n - 1, u) + {sign}*bessel{kind}(n + 1, u))/2"
     return Function(

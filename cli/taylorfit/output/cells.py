@@ -43,6 +43,13 @@ def varied_keys(result: Result) -> list[str]:
     return axes + ["optimizer"] * several
 
 
+def naming_keys(result: Result) -> list[str]:
+    """Those, and in a sweep the degree where `accuracy` chose it."""
+    keys = varied_keys(result)
+    is_chosen = "accuracy" in result.config or "accuracy" in keys
+    return keys + ["degree"] * bool(is_chosen and result.facts.get("axes") and "degree" not in keys)
+
+
 def status_summary(fits: Table) -> str:
     statuses = fits["status"].tolist()
     if len(set(statuses)) == 1:

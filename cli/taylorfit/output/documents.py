@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterator
 
 from taylorfit.output.cells import leading_table, ordered_tables
+from taylorfit.output.minimax import max_error_lines
 from taylorfit.output.numbers import FULL_DIGITS, NEEDED_DIGITS, has_values, numbers, settings
+from taylorfit.output.prediction import ERRORS, bias_remarks, telling_errors
 from taylorfit.output.reading import for_reading
 from taylorfit.output.text import printable
 from taylorfit.output.verdicts import heading, subject, verdict
@@ -46,10 +48,12 @@ def markdown_chunks(result: Result, most_rows: int | None = None, table: str | N
     result = for_reading(result)
     if table is not None:
         yield from _markdown_table(result, result.tables[table][:most_rows])
+        yield from (f"\n{_markdown(remark)}\n" for remark in _remarks(result, table))
         return
     yield f"# {_markdown(result.name)}\n"
     if line := subject(result):
         yield f"\n{_markdown(line)}\n"
+    yield from (f"\n{_markdown(line)}\n" for line in max_error_lines(result))
     for name, rows in ordered_tables(result):
         yield f"\n{_markdown(result.facts['rounding'])}\n\n" if name == "chebyshev" else "\n"
         yield from _markdown_table(result, rows[:most_rows])
@@ -77,6 +81,7 @@ def latex_chunks(result: Result, table: str | None = None) -> Iterator[str]:
         several = ["optimizer"] * (len(set(rows["optimizer"])) > 1)
         names = [name for name in names if name in (*result.facts["axes"], *several, *_COEFFICIENT_COLUMNS)]
     yield f"% {printable(heading(result))}\n"
+    yield from (f"% {remark}\n" for remark in _remarks(result, table))
     yield from _tabular(result, rows, names)
     if is_polynomial and "rounding" in result.facts:
         yield f"\n{_latex(result.facts['rounding'])}\n\n"
@@ -103,10 +108,19 @@ def table_cells(
     return map(as_number, numbers(table, name, FULL_DIGITS if is_full else _BRIEF_DIGITS))
 
 
+def _titles(table: Table, names: list[str]) -> list[str]:
+    """The table of errors is for slides. The others keep the names of their CSV files' columns."""
+    return names if "seconds" in table.columns else [ERRORS.get(name, name) for name in names]
+
+
+def _remarks(result: Result, table: str | None) -> list[str]:
+    return bias_remarks(telling_errors(result)) if table == "errors" else []
+
+
 def _markdown_table(result: Result, table: Table) -> Iterator[str]:
     axes = result.facts.get("axes", [])
     names = readable_columns(result, table) or list(table.columns)
-    yield f"| {' | '.join(map(_markdown, names))} |\n"
+    yield f"| {' | '.join(map(_markdown, _titles(table, names)))} |\n"
     yield f"|{'|'.join(':--' if table[name].dtype == object else '--:' for name in names)}|\n"
     for part in table.blocks():
         columns = [table_cells(part, name, axes, _markdown, str) for name in names]
@@ -123,7 +137,7 @@ def _tabular(result: Result, table: Table, names: list[str]) -> Iterator[str]:
     axes = result.facts.get("axes", [])
     alignments = "".join("l" if table[name].dtype == object else "r" for name in names)
     yield "\\begin{tabular}{" + alignments + "}\n\\hline\n"
-    yield " & ".join(map(_latex, names)) + " \\\\\n\\hline\n"
+    yield " & ".join(map(_latex, _titles(table, names))) + " \\\\\n\\hline\n"
     for part in table.blocks():
         columns = [
             table_cells(part, name, axes, _latex_term if name == "term" else _latex, _latex_number) for name in names

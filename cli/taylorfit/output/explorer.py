@@ -13,15 +13,24 @@ from msgspec import json
 from taylorfit.engines.objectives import stabilised
 from taylorfit.engines.regression import spaced_steps
 from taylorfit.expression.floats import compile_floats
-from taylorfit.output.cells import owners, varied_keys
-from taylorfit.output.markup import heading, html_table, tag, telling_columns, text
+from taylorfit.output.cells import naming_keys, owners, varied_keys
+from taylorfit.output.markup import heading, html_table, prose, tag, telling_columns, text
+from taylorfit.output.minimax import is_minimax
 from taylorfit.output.numbers import described, has_values, number, numbers
 from taylorfit.output.plots.curves import Slice
 from taylorfit.output.plots.descent import CONTOUR_SHARES, before_leaving, path_limits
-from taylorfit.output.plots.scene import Scene, sample_points, shown_values, single_repeats, taylor_polynomial
+from taylorfit.output.plots.scene import (
+    Scene,
+    curve,
+    sample_points,
+    shown_values,
+    single_repeats,
+    taylor_polynomial,
+)
 from taylorfit.output.plots.sheet import Limits, body, framing, known
 from taylorfit.output.plots.sweep import Key
-from taylorfit.output.prediction import ERRORS, best_fit, rows_with_best
+from taylorfit.output.prediction import ERRORS, best_fit, rows_with_best, telling_errors
+from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import Floats, midpoints
 from taylorfit.polynomial.frames import Frame
 from taylorfit.study.result import Result, Table
@@ -48,6 +57,7 @@ class View(NamedTuple):
     backdrop: str = ""
     taylor: str = ""
     curves: str = ""
+    errors: str = ""
     caption: str = ""
     table: str = ""
 
@@ -57,6 +67,7 @@ class Canvas(NamedTuple):
 
     x: Limits
     y: Limits
+    height: int = _HEIGHT
 
     def line(self, x: Floats, y: Floats, kind: str) -> str:
         """It breaks where a value is missing."""
@@ -74,11 +85,11 @@ class Canvas(NamedTuple):
 
     def axes(self, name: str, content: str) -> str:
         """Grid and labels, and over them what does not move."""
-        parts = [f'<text x="{_WIDTH // 2}" y="{_HEIGHT + 135}" text-anchor="middle">{text(name)}</text>']
+        parts = [f'<text x="{_WIDTH // 2}" y="{self.height + 135}" text-anchor="middle">{text(name)}</text>']
         for tick, label in _ticks(self.x):
             at = self._placed(np.array([tick]), np.zeros(1))[0][0]
-            parts.append(f'<path class="grid" d="M{at:.0f} 0v{_HEIGHT}"/>')
-            parts.append(f'<text x="{at:.0f}" y="{_HEIGHT + 65}" text-anchor="middle">{label}</text>')
+            parts.append(f'<path class="grid" d="M{at:.0f} 0v{self.height}"/>')
+            parts.append(f'<text x="{at:.0f}" y="{self.height + 65}" text-anchor="middle">{label}</text>')
         for tick, label in _ticks(self.y):
             at = self._placed(np.zeros(1), np.array([tick]))[1][0]
             parts.append(f'<path class="grid" d="M0 {at:.0f}h{_WIDTH}"/>')
@@ -90,7 +101,7 @@ class Canvas(NamedTuple):
     def _placed(self, x: Floats, y: Floats) -> tuple[list[float], list[float]]:
         shares = [(values - low) / (high - low) for values, (low, high) in ((x, self.x), (y, self.y))]
         across, up = np.clip(shares, -20, 20)
-        return (across * _WIDTH).tolist(), ((1 - up) * _HEIGHT).tolist()
+        return (across * _WIDTH).tolist(), ((1 - up) * self.height).tolist()
 
 
 def explorer(scene: Scene, readable: Result) -> list[str]:
@@ -133,10 +144,9 @@ def explorer(scene: Scene, readable: Result) -> list[str]:
     return [
         '<div id="explorer">',
         f'<div class="sliders" hidden>{"".join(sliders)}</div>',
-        f'<svg viewBox="-160 -30 {_WIDTH + 200} {_HEIGHT + 185}" role="img" aria-label="A drawing of the table below">',
-        *(f"<g data-slot>{piece}</g>" for piece in view[:3]),
-        "</svg>",
+        _drawing("A drawing of the table below", _HEIGHT, "".join(f"<g data-slot>{own}</g>" for own in view[:3])),
         f'<p class="legend">{"".join(legend)}</p>',
+        f'<div data-slot class="errors">{view.errors}</div>',
         f'<p data-slot aria-live="polite">{view.caption}</p>',
         f"<div data-slot>{view.table}</div>",
         *[tag("p", extent, "aside")] * (len(rows) < len(result.fits)),
@@ -162,7 +172,8 @@ class _Painter:
     def views(self, index: int) -> tuple[list[int], list[View]]:
         """A descent's steps and the view after each, or else one view."""
         row = self.result.fits[index]
-        name = described(row, self.scene.keys) or row["optimizer"]
+        chosen = naming_keys(self.result)[len(varied_keys(self.result)) :]
+        name = described(row, self.scene.keys + chosen) or row["optimizer"]
         if "coefficients" not in self.result.tables:
             return self._on_objective(index, row, name)
         fit = self.scene.run.fit(index)
@@ -185,11 +196,27 @@ class _Painter:
             canvas.line(x, own, "repeat") for own in single_repeats(self.result, index, offsets)[: self.most_repeats]
         ]
         curves += [canvas.line(x, fit.polynomial(offsets)[0], "fit")] if fit.polynomial else []
-        errors = self.result.fits[index : index + 1]
+        errors = self._errors[index : index + 1]
         sizes = [f"{ERRORS[own]} {numbers(errors, own)[0]}" for own in ERRORS if has_values(errors, own)]
         caption = f"{name}: " + ", ".join([row["status"]] * (row["status"] != "ok") + sizes) + "."
-        table = self._coefficient_table(index, fit)
-        return [0], [still._replace(curves=_clipped("".join(curves)), caption=text(caption), table=table)]
+        view = still._replace(curves=_clipped("".join(curves)), errors=self._ripples(index, fit, canvas, line))
+        return [0], [view._replace(caption=prose(caption), table=self._coefficient_table(index, fit))]
+
+    @cached_property
+    def _errors(self) -> Table:
+        return telling_errors(self.result)
+
+    def _ripples(self, index: int, fit: StoredFit, above: Canvas, line: Slice) -> str:
+        """A minimax fit's error on a scale of its own, as its curve hides behind the target's."""
+        level = fit.row.get("max_error")
+        if not (is_minimax(self.result.fits) and fit.polynomial and level and math.isfinite(level)):
+            return ""
+        weighting = Weighting.of(self.scene.run.settings, index)
+        offsets = line.offsets(*fit.box[0], max(_CURVE_POINTS, 8 * fit.terms.degree))
+        errors = curve(fit, self.scene.powers(index, fit), offsets).errors * weighting.at(fit, offsets)
+        canvas, name = Canvas(above.x, (-1.3 * level, 1.3 * level), _HEIGHT // 2), f"{weighting.prefix}error"
+        content = canvas.line(offsets[0] + line.shift, errors, "fit")
+        return _drawing(f"The {name}", canvas.height, canvas.axes(f"{name} against {line.name}", content))
 
     def _coefficient_table(self, index: int, fit: StoredFit) -> str:
         """With the digits that the polynomial needs, and as a Chebyshev sum too where powers cannot carry it."""
@@ -281,7 +308,7 @@ class _Painter:
             canvas = Canvas(limits[0], framing([body(heights)], [y]))
             backdrop = canvas.axes(names[0], canvas.line(grid[0], heights, "contour"))
         else:
-            canvas, (x, y) = Canvas(*limits), places[:2]
+            canvas, (x, y) = Canvas(limits[0], limits[1]), places[:2]
             lines = _contours(grid, function(*grid)[0] + 0 * grid[0]) if len(names) == 2 else ()
             content = "".join(canvas.line(own[:, 0], own[:, 1], "contour") for own in lines)
             backdrop = canvas.axes(f"{names[0]} across, {names[1]} up", content)
@@ -292,7 +319,7 @@ class _Painter:
             )
             table = Table({"variable": np.array(names, dtype=object), "value": places[:, count - 1]})
             caption = _step_caption(name, path, step)
-            views.append(View(backdrop, "", _clipped(drawn), caption, self._table(table, list(table.columns))))
+            views.append(View(backdrop, "", _clipped(drawn), "", caption, self._table(table, list(table.columns))))
         return steps.tolist(), views
 
 
@@ -306,7 +333,7 @@ def _step_caption(name: str, path: Table, step: int) -> str:
         caption += f" ({', '.join(terms)})"
     elif step == len(path):
         caption += ", the last"
-    return text(caption + ".")
+    return prose(caption + ".")
 
 
 def _contours(grid: tuple[Floats, ...], heights: Floats) -> Iterator[Floats]:
@@ -323,6 +350,10 @@ def _ticks(limits: Limits) -> list[tuple[float, str]]:
         tick for tick in map(float, MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)) if low <= tick <= high
     ]
     return [(tick, f"{tick if abs(tick) > 1e-9 * (high - low) else 0:.12g}") for tick in ticks]
+
+
+def _drawing(label: str, height: int, content: str) -> str:
+    return f'<svg viewBox="-160 -30 {_WIDTH + 200} {height + 185}" role="img" aria-label="{label}">{content}</svg>'
 
 
 def _clipped(content: str) -> str:

@@ -19,6 +19,7 @@ from taylorfit.output.measured import Accuracy, Exported, Trial, exported
 from taylorfit.output.minimax import rounded_up
 from taylorfit.output.numbers import described, number, setting, settings
 from taylorfit.output.text import listed, printable, sentence
+from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import computing
 from taylorfit.polynomial.precision import CHOICES, Precision
 from taylorfit.study.result import FORMAT, Result, Table
@@ -59,9 +60,7 @@ def export_code(
             raise InputError(f"--precision: must be {CHOICES}, not {precision!r}")
         if numbers.is_fixed and run.lost_data:
             raise InputError(f"{run.lost_data}, and integer code needs the range")
-        code = exported(
-            Trial(fit, numbers, "relative" if settings.is_relative[index] else settings.weight[index]), form
-        )
+        code = exported(Trial(fit, numbers, Weighting.of(settings, index)), form)
         accuracy = code.accuracy
     function = Routine(name, code.program, slot_names(fit.variables, code.program, name), _c_type(code), code.scaling)
     parameters, notes = list(function.inputs.values()), _notes(code, run.lost_data)
@@ -194,8 +193,8 @@ def _error_lines(trial: Trial, accuracy: Accuracy) -> list[str]:
     ]
     if accuracy.proven is not None:
         lines.append(
-            f"Of the maximum, {number(rounded_up(accuracy.proven))} is proven: the error of these coefficients in "
-            "exact arithmetic. The rest is a bound on rounding, measured at those points."
+            f"Of the maximum, {number(rounded_up(accuracy.proven))} is proven: a bound on the error of these "
+            "coefficients in exact arithmetic. The rest is for rounding, and measured at those points."
         )
     return lines + ["No part of the maximum is proven."] * bool(fit.target and accuracy.proven is None)
 
@@ -212,7 +211,7 @@ def _stated(most: float) -> float:
 def _figures(trial: Trial, accuracy: Accuracy | None) -> dict[str, Any]:
     ranges = dict(zip(trial.fit.variables, map(list, trial.fit.range), strict=True)) if accuracy else {}
     figures: dict[str, Any] = {"range": next(iter(ranges.values())) if len(ranges) == 1 else ranges or None}
-    figures["weight"] = trial.weight and str(trial.weight)
+    figures["weight"] = trial.weight
     if accuracy is None or math.isinf(accuracy.most):
         return figures | dict.fromkeys(("max_error", "rms_error", "largest_measured", "error_bound", "max_ulps"))
     return figures | {

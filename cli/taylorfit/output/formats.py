@@ -17,7 +17,7 @@ from taylorfit.study.result import Result, Table
 def document_chunks(results: Sequence[Result], form: str, table: str | None = None) -> Iterator[bytes]:
     """The results in UTF-8, in any format but the terminal's. `table` names the only one to print."""
     if table is not None:
-        results = [_with_table(result, table) for result in results]
+        results = [_with_table(result, table, form != "csv") for result in results]
     if form == "csv":
         yield from _csv(results, [leading_table(own) if table is None else own.tables[table] for own in results])
         return
@@ -31,12 +31,12 @@ def document_chunks(results: Sequence[Result], form: str, table: str | None = No
         yield from map(str.encode, chunks)
 
 
-def _with_table(result: Result, name: str) -> Result:
+def _with_table(result: Result, name: str, is_for_people: bool) -> Result:
     """A run's `errors` are columns of its `fits`, and so are not stored again."""
     from taylorfit.output.prediction import error_table
 
     if "coefficients" in result.tables and "fits" in result.tables:
-        result = replace(result, tables=result.tables | {"errors": error_table(result)})
+        result = replace(result, tables=result.tables | {"errors": error_table(result, is_for_people)})
     if name not in result.tables:
         raise InputError(f"--table: {result.name} has no table named {name}; it has {', '.join(result.tables)}")
     return result

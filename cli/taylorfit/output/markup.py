@@ -1,5 +1,6 @@
 """Text and tables as HTML. Users' text stays text."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
@@ -17,8 +18,13 @@ def text(words: str) -> str:
     return escape(printable(words))
 
 
+def prose(words: str) -> str:
+    """A browser would break a line at the sign of an exponent."""
+    return re.sub(r"-?[\d.]+e-\d+", r"<span class=whole>\g<0></span>", text(words))
+
+
 def tag(name: str, words: str, kind: str = "") -> str:
-    return f"<{name}{f' class={kind}' * bool(kind)}>{text(words)}</{name}>"
+    return f"<{name}{f' class={kind}' * bool(kind)}>{(prose if name in ('p', 'li') else text)(words)}</{name}>"
 
 
 def heading(column: str) -> str:

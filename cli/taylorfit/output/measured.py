@@ -13,13 +13,12 @@ from taylorfit.analysis.proof import proven_bound
 from taylorfit.data.weights import Weight
 from taylorfit.engines.ripples import EXACT_BITS, exact_powers, weighted_maxima
 from taylorfit.errors import InputError
-from taylorfit.expression.ends import with_ends
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
-from taylorfit.expression.tree import Expression, call, number
-from taylorfit.lstsq.residual import poles
+from taylorfit.expression.tree import Expression, number
 from taylorfit.output.horner import Program, clenshaw, half_ulp, horner
 from taylorfit.output.integers import Scaling, scaling_for
+from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import Balls, Floats, balls, centres, midpoints, norm
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
@@ -34,7 +33,9 @@ _BITS = 256
 _SLIGHT = 1.1
 """Code that errs by less than this many times the fit's own error has that error."""
 _UNSEEN = 1e-6
-"""An error below this share of the rounding need not be proven sharply."""
+"""An error below this share of the result's last place need not be proven sharply."""
+_MOST_IN_A_ROW = 2**14
+"""So many qN inputs on each side of the center are all tried, as there a weight can magnify the last place."""
 _BETWEEN_POINTS = 1.01
 """Relative rounding jumps where a value passes a power of two, and the points come within 1% of those places."""
 
@@ -63,8 +64,11 @@ class Trial(Struct, frozen=True, dict=True):
 
     fit: StoredFit
     precision: Precision
-    weight: Expression | str | None
-    """As the config has it."""
+    weighting: Weighting
+
+    @property
+    def weight(self) -> str | None:
+        return self.weighting.written
 
     @property
     def rounds_inputs(self) -> bool:
@@ -80,20 +84,16 @@ class Trial(Struct, frozen=True, dict=True):
 
     @cached_property
     def factor(self) -> Weight | None:
-        """The weight, unless it comes from the labels."""
-        fit, written = self.fit, self.weight
-        if written == "relative" and fit.target:
-            written = 1 / call("abs", fit.target.written)
-        if not isinstance(written, Expression):
-            return None
-        target, (low, high) = Target(written, fit.variables, fit.center), fit.box[0]
-        has_pole = len(fit.box) == 1 and 0 in poles(target, low, high)
-        return Weight(target, (high or low) * 2.0**-64 * has_pole)
+        return self.weighting.factor(self.fit)
 
     @cached_property
     def points(self) -> Floats:
         if self.fit.target:
-            return _trial_points(self.fit, is_weighted=bool(self.weight))
+            points = _trial_points(self.fit, is_weighted=bool(self.weight))
+            if not self._tries_center:
+                return points
+            steps = np.ldexp(np.arange(-_MOST_IN_A_ROW, _MOST_IN_A_ROW + 1), -self.precision.fraction_bits)
+            return np.hstack([points, np.clip(self._nearest_center + steps, *self.fit.range[0])[None]])
         assert self.fit.data
         return self.fit.data.x[:, self._fitted_rows]
 
@@ -126,6 +126,21 @@ class Trial(Struct, frozen=True, dict=True):
         if self.weight == "relative":
             return 1 / np.abs(self.truth[0])
         return np.abs(self.factor(self.inputs - self.fit.origin[:, None])) if self.factor else np.ones(1)
+
+    @cached_property
+    def has_gaps(self) -> np.ndarray:
+        """Whether each input may have neighbours that are not tried."""
+        if not self._tries_center:
+            return np.ones(self.inputs.shape[1], bool)
+        return np.ldexp(np.abs(self.inputs[0] - self._nearest_center), self.precision.fraction_bits) >= _MOST_IN_A_ROW
+
+    @property
+    def _tries_center(self) -> bool:
+        return bool(self.precision.is_fixed and self.weight and self.fit.target and len(self.fit.box) == 1)
+
+    @property
+    def _nearest_center(self) -> Floats:
+        return self.precision.rounded(np.clip(self.fit.origin[:1], *self.fit.range[0]))
 
     @cached_property
     def _fitted_rows(self) -> np.ndarray:
@@ -181,7 +196,8 @@ class Exported(Struct, frozen=True, dict=True):
             rounding = rounding + np.nan_to_num(fit.target.floats(trial.inputs - fit.origin[:, None])[1])
         # A user's reference values are float64 at best.
         added = ((rounding + half_ulp(values)) * trial.weights)[known] * (_BETWEEN_POINTS if trial.weight else 1)
-        found = Accuracy(_rms(even), measured, math.inf, float(added.max(initial=0)), int(known.sum()), reach)
+        allowance = float(added[trial.has_gaps[known]].max(initial=0))
+        found = Accuracy(_rms(even), measured, math.inf, allowance, int(known.sum()), reach)
         if not even.size:
             return found
         if not fit.target:
@@ -189,15 +205,12 @@ class Exported(Struct, frozen=True, dict=True):
             return found._replace(most=float((errors[known] + 2 * added).max()))
 
         own = Fit.of(Polynomials(self.powers), self.terms, fit.box)
-        target = (
-            fit.target if fit.target.symbol else with_ends(fit.target, tuple(zip(fit.box[0], trial.ends, strict=True)))
-        )
-        level = float(np.maximum(weighted_maxima(own, target, trial.factor)[0], (errors[known] - added).max()))
+        level = float(np.maximum(weighted_maxima(own, fit.target, trial.factor)[0], (errors[known] - added).max()))
         if not math.isfinite(level):
             return found
-        proven = self._proven(fit.target, max(level, found.rounding * _UNSEEN))
+        proven = self._proven(fit.target, max(level, _UNSEEN * float((half_ulp(values) * trial.weights)[known].max())))
         level = level if proven is None else proven
-        found = found._replace(most=level + found.rounding, proven=proven)
+        found = found._replace(most=max(level + found.rounding, measured), proven=proven)
         if trial.weight != "relative" or trial.precision.is_fixed:
             return found
         ulps = (trial.precision.spacing(trial.truth[0]) * trial.weights)[known]

@@ -9,6 +9,7 @@ from taylorfit.config.schema import dump_config
 from taylorfit.output.cells import ordered_tables, status_summary
 from taylorfit.output.explorer import explorer
 from taylorfit.output.markup import html_table, tag, telling_columns, text
+from taylorfit.output.minimax import max_error_lines
 from taylorfit.output.plots.figures import pictures
 from taylorfit.output.plots.scene import Scene
 from taylorfit.output.reading import for_reading
@@ -79,7 +80,7 @@ def _yaml(config: dict | None) -> list[str]:
 
 def _findings(scene: Scene) -> Iterator[str]:
     result = scene.result
-    yield from (tag("p", paragraph) for paragraph in verdict(result))
+    yield from (tag("p", paragraph) for paragraph in [*max_error_lines(result), *verdict(result)])
     if result.kind == "advise":
         return
     if result.facts.get("axes"):

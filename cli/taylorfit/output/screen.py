@@ -146,11 +146,13 @@ def key_columns(table: Table, keys: list[str]) -> list[ScreenColumn]:
 
 def show_rounding(screen: Screen, result: Result) -> None:
     """Where powers cannot carry a fit of a result made `for_reading`: why, and its Chebyshev coefficients."""
-    screen.say(result.facts.get("rounding", ""))
-    if (table := result.tables.get("chebyshev")) is None:
+    rounding, table = result.facts.get("rounding", ""), result.tables.get("chebyshev")
+    if table and (len(table) > _MOST_CHEBYSHEV_ROWS or len(result.fits) > _MOST_CHEBYSHEV_FITS):
+        cause = rounding.partition(" Evaluate")[0]
+        screen.say(f"{cause} --format markdown gives the sums of Chebyshev polynomials to use instead.")
         return
-    if len(table) > _MOST_CHEBYSHEV_ROWS or len(result.fits) > _MOST_CHEBYSHEV_FITS:
-        screen.say("--format markdown lists those coefficients.")
+    screen.say(rounding)
+    if table is None:
         return
     keys = [name for name in table.columns if name not in ("chebyshev", "range", NEEDED_DIGITS)]
     ranges = ScreenColumn("range", settings(table, "range"), numeric=False)

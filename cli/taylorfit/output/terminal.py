@@ -8,11 +8,11 @@ import numpy as np
 
 from taylorfit.analysis.chain import CAUSES
 from taylorfit.data.dataset import counted
-from taylorfit.output.cells import main_causes, owners, spread_rows, term_places, varied_keys
+from taylorfit.output.cells import main_causes, naming_keys, owners, spread_rows, term_places, varied_keys
 from taylorfit.output.estimates import estimate_columns, show_derived, show_estimates, show_predictions
 from taylorfit.output.minimax import is_minimax, max_error_lines
 from taylorfit.output.numbers import BRIEF_DIGITS, FULL_DIGITS, described, has_values, number, numbers
-from taylorfit.output.prediction import show_error_table
+from taylorfit.output.prediction import bias_remarks, show_error_table, telling_errors
 from taylorfit.output.reading import for_reading
 from taylorfit.output.screen import (
     Screen,
@@ -68,6 +68,7 @@ def _show_run(screen: Screen, result: Result) -> None:
         from taylorfit.output.curves import show_curves
 
         show_curves(screen, result)
+        screen.say(*verdict(result))
         return
     if "data" in result.facts and not any(axis.startswith("data") for axis in result.facts["axes"]):
         screen.say(_data_line(result.facts["data"], set(result.fits.values("n")) - {None}))
@@ -96,7 +97,8 @@ def _show_fits(screen: Screen, result: Result) -> None:
     if len(rows) > _MOST_ROWS:
         screen.say(f"The other {len(rows) - _MOST_ROWS:,} rows are in coefficients.csv, or use --format csv.")
     show_derived(screen, result)
-    _show_errors(screen, result.fits, keys)
+    _show_errors(screen, errors := telling_errors(result), naming_keys(result))
+    screen.say(*bias_remarks(errors))
     labels = [described(fit, keys) if result.facts["axes"] else fit["optimizer"] for fit in result.fits]
     if not result.facts["axes"] or has_values(result.fits, "steps") or has_values(result.fits, "message"):
         screen.say(*map(status_line, labels, result.fits), indent="  ")
@@ -144,8 +146,6 @@ def _gap_columns(rows: Table, digits: int) -> Choice:
 def _show_errors(screen: Screen, fits: Table, keys: list[str]) -> None:
     """Taylor's polynomial is one more row where all fits share it, and else a column."""
     errors = Table({name: fits[name] for name in _ERRORS if has_values(fits, name)})
-    if not has_values(fits, "n"):
-        errors.columns.pop("train_rms", None)  # `n: inf` has no sample
     if not errors.columns.keys() - {"taylor_rms"}:
         return
     lead = key_columns(fits, keys)
@@ -190,7 +190,7 @@ def _show_sweep_summary(screen: Screen, result: Result) -> None:
     closing = number_columns(fits, "max_error") if is_minimax(fits) else closing
     if (result.fits["status"] != "ok").any() or has_values(fits, "steps"):
         closing += [*number_columns(fits, "steps"), ScreenColumn("status", fits["status"], numeric=False)]
-    lead = key_columns(fits, keys)
+    lead = key_columns(fits, naming_keys(result))
     while len(terms) > 2 and not screen.fits(lead + terms + closing):
         terms.pop()
     parts = [f"{len(shown)} of {len(result.fits):,} fits"] * (len(shown) < len(result.fits))

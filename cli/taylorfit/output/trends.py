@@ -92,7 +92,8 @@ def trend(key: str, places: Floats, rows: Table, draws: Draws) -> str | None:
     if not seen.any():
         return "equals Taylor's throughout"
     if not seen[-1]:
-        return f"equals Taylor's from {key} {setting(float(places[np.flatnonzero(seen)[-1] + 1]))} on"
+        place = f"{key} {setting(float(places[np.flatnonzero(seen)[-1] + 1]))}"
+        return f"equals Taylor's at {place}" if seen[-2] else f"equals Taylor's from {place} on"
     sizes = _bounded(seen, key, places, rows, draws)
     word = "RMSE" if has_values(rows, "rmse") else "gap"
     if key == "ridge":
@@ -133,13 +134,12 @@ def _spread_of(step: Floats, key: str, places: Floats) -> Floats:
 
 
 def _on_ridge_path(places: Floats, rows: Table, sizes: Sizes, word: str) -> str:
-    """A ridge pulls toward zero, and may pass Taylor's value or the limit on the way."""
+    """A ridge pulls all but the constant toward zero, and may pass Taylor's value or the limit on the way."""
     fitted, strongest = abs(rows["fitted"]), int(places.argmax())
     ends = " to ".join(numbers(rows[np.array([0, -1])], "fitted"))
     verb = "shrinks toward" if strongest else "moves away from"
-    course = (
-        f"{verb} zero: {ends}" if fitted[strongest] * _CLEAR_CHANGE < fitted[places.argmin()] else f"goes from {ends}"
-    )
+    shrinks = rows["order"][0] > 0 and fitted[strongest] * _CLEAR_CHANGE < fitted[places.argmin()]
+    course = f"{verb} zero: {ends}" if shrinks else f"goes from {ends}"
     return f"{course}, and {_nearest('ridge', places, sizes, word)}" if _has_valley(sizes) else course
 
 
@@ -169,12 +169,16 @@ def _course(key: str, places: Floats, sizes: Sizes, word: str, falling: str) -> 
     span = f"{word} {number(seen[0], 2)} to {number(seen[-1], 2)}"
     if sizes.is_level(slice(None)):
         return f"stays at a distance of about {number(seen[-1], 2)}"
-    if _has_valley(sizes):
-        return f"{_nearest(key, places, sizes, word)}, then grows"
     top = int(seen.argmax())
+    peak = f"{key} {setting(float(places[top]))} ({word} {number(seen[top], 2)}), then falls to {number(seen[-1], 2)}"
+    if _has_valley(sizes):
+        lowest = int(seen.argmin())
+        if seen[lowest:].max() <= _CLEAR_CHANGE * seen[-1]:
+            return f"{_nearest(key, places, sizes, word)}, then grows"
+        after = f"is furthest at {peak}" if top > lowest else f"ends at {number(seen[-1], 2)}"
+        return f"{_nearest(key, places, sizes, word)}, but {after}"
     if sizes.exceeds(top, 0) and sizes.exceeds(top, -1) and seen[top] > _PEAK * max(seen[0], seen[-1]):
-        peak = f"{key} {setting(float(places[top]))} ({word} {number(seen[top], 2)})"
-        return f"is furthest from Taylor's at {peak}, then falls to {number(seen[-1], 2)}"
+        return f"is furthest from Taylor's at {peak}"
     levels_off = sizes.is_level(slice(-max(3, len(seen) // 3), None)) and seen.max() > 2 * seen.min()
     if sizes.exceeds(0, -1):
         return (
@@ -189,8 +193,9 @@ def _course(key: str, places: Floats, sizes: Sizes, word: str, falling: str) -> 
 
 
 def _nearest(key: str, places: Floats, sizes: Sizes, word: str) -> str:
-    best = sizes.high.argmin()
-    where = "at" if best == sizes.seen.argmin() else "around"
+    """`around`, where the scatter leaves it open which place is the best."""
+    best = sizes.seen.argmin()
+    where = "at" if best == sizes.high.argmin() else "around"
     return f"is nearest Taylor's {where} {key} {setting(float(places[best]))} ({word} {number(sizes.seen[best], 2)})"
 
 

@@ -1,5 +1,6 @@
 """A result's title and closing words: why a fit differs from Taylor's, or how a descent went."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from taylorfit.output.minimax import is_minimax
 from taylorfit.output.numbers import described, has_values, number, numbers
 from taylorfit.output.text import listed
 from taylorfit.output.trends import distances
-from taylorfit.polynomial.terms import Indices
+from taylorfit.polynomial.terms import Indices, Terms
 from taylorfit.study.result import Result, Table
 
 _MOST_CAUSES = 3
@@ -103,7 +104,8 @@ def _fit_verdict(result: Result, rows: Table, fit: Table) -> list[str]:
 
 def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
     """One paragraph for each main cause, the cause of the largest gap first. A sweep puts low orders before size."""
-    causes = np.array(main_causes(rows))
+    is_held = _is_held(result, rows, fit[0]) & (abs(rows["gap"]) > 0)
+    causes = np.where(is_held, "", main_causes(rows))
     size = np.nan_to_num(rows["rmse" if has_values(rows, "rmse") else "gap"])
     largest: dict[str, int] = {}
     tiers = np.maximum(rows["order"], _LOW_ORDER) if result.facts["axes"] else np.zeros(len(rows))
@@ -114,9 +116,23 @@ def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
         f"{_diagnosis(cause, rows[causes == cause])}{_account(cause, result, rows, row, fit[0])}"
         for cause, row in list(largest.items())[:_MOST_CAUSES]
     ]
-    if len(unknown := rows[(rows["gap_digits"] == 0) & (causes == "")]):
+    if is_held.any():
+        held = f"`fixed` holds {_named(rows[is_held])} away from Taylor's value."
+        paragraphs.insert(0, f"{held} That counts as truncation, as does what the free terms move to make up for it.")
+    if len(unknown := rows[(rows["gap_digits"] == 0) & (causes == "") & ~is_held]):
         paragraphs.append(f"Rounding leaves no right digit of the gap in {_named(unknown)}.")
     return paragraphs or ["The fitted coefficients equal Taylor's wherever both exist: there is no gap to explain."]
+
+
+def _is_held(result: Result, rows: Table, fit: dict[str, Any]) -> NDArray[np.bool_]:
+    """Which of one fit's terms `fixed` names, in the config or in a sweep."""
+    swept = [f"{key}:" for key, value in fit.items() if key.startswith("fixed.") and value is not None]
+    names = re.findall(r"\b[cd]([\d_]+)['\"]?:", f"{fit.get('fixed', result.config.get('fixed'))} {swept}")
+    held = [tuple(map(int, name.split("_"))) for name in names]
+    if not held:
+        return np.zeros(len(rows), bool)
+    terms = Terms(len(held[0]), tuple(dict.fromkeys(rows.values("order"))))
+    return np.resize([powers in held for powers in terms.powers], len(rows))
 
 
 def _named(rows: Table) -> str:

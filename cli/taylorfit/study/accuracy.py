@@ -4,7 +4,6 @@ Such a cell's `terms` are the most that it may have, and the candidates are thei
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -23,6 +22,8 @@ Explain = Callable[[Batch], Iterator[tuple[Group, list[Chain]]]]
 
 _PATIENCE = 12
 """Noise, rounding or an engine sets a floor. It is reached once this many degrees together gain under a tenth."""
+_FAR = 10
+"""Machine coefficients that miss the accuracy by this factor have their floor as soon as one stride gains nothing."""
 
 
 def at_lowest_degrees(batch: Batch, explain: Explain) -> Iterator[tuple[Group, list[Chain]]]:
@@ -39,37 +40,33 @@ def at_lowest_degrees(batch: Batch, explain: Explain) -> Iterator[tuple[Group, l
 
 
 def _lowest(cell: Cell, error: Callable[[Cell], float]) -> Cell:
-    """No fit beats the ideal one of its degree, whose error only falls. So bisect on that, and walk up from there."""
+    """No fit beats the ideal one of its degree, whose error only falls. So search on that, and walk up from there."""
     accuracy, candidates = cell.accuracy, _candidates(cell)
     assert accuracy is not None
-    first, is_in_reach = 0, True
-    if _ideal(cell):
 
-        def suffices(place: int) -> bool:
-            try:
-                return error(_ideal(candidates[place]) or cell) <= accuracy
-            except InputError:
-                return False  # too few terms to follow a zero; any other cause is raised again below
+    def ideal_error(place: int) -> float:
+        try:
+            return error(_ideal(candidates[place]) or cell)
+        except InputError:
+            return math.inf  # too few terms to follow a zero; any other cause is raised again below
 
-        low, high = 0, min(3, len(candidates) - 1)
-        while high < len(candidates) - 1 and not suffices(high):
-            low, high = high + 1, min(2 * high + 1, len(candidates) - 1)
-        first = bisect_left(range(high), True, low, key=suffices)
-        if not suffices(first) and _ideal(candidates[first]) != candidates[first]:
-            first, is_in_reach = 0, False
+    first = _first_within(accuracy, cache(ideal_error), len(candidates)) if _ideal(cell) else 0
+    if first == len(candidates):
+        ideal = _ideal(candidates[-1]) or cell
+        exactly = "" if ideal == candidates[-1] else ", even with exact values and coefficients"
+        raise _refusal(cell, {_degree(ideal): error(ideal)}, exactly)
 
     errors: dict[int, float] = {}
-    refusal, gained, mark, tried = None, first, math.inf, first - 1
+    refusal, gained, mark, tried, stride = None, first, math.inf, first - 1, 1
     for place, candidate in enumerate(candidates[first:], first):
-        if place - gained > _PATIENCE:
-            break
-        # Strides grow where only a refusal's best is sought, and where slow searches have stopped gaining.
-        if place - tried < max(0 if is_in_reach else tried // 3, tried - gained if cell.precision else 0):
+        if place < tried + stride:
             continue
         try:
             found = error(candidate)
         except InputError as cause:
             refusal = refusal or cause
+            if place - gained >= _PATIENCE:
+                break
             continue
         if found <= accuracy:
             skipped = candidates[tried + 1 : place] if errors else []
@@ -77,13 +74,45 @@ def _lowest(cell: Cell, error: Callable[[Cell], float]) -> Cell:
         if found < 0.9 * mark:
             gained, mark = place, found
         errors[_degree(candidate)], tried = found, place
-    if refusal and not errors:
-        raise refusal
+        # Searches for machine coefficients are slow, so their strides grow once they stop gaining.
+        is_far = bool(cell.precision) and mark > _FAR * accuracy
+        stride = max(place - gained if cell.precision else 1, 1 + is_far)
+        if place + stride - gained > _PATIENCE or (is_far and place > gained):
+            break
+    raise refusal if refusal and not errors else _refusal(cell, errors)
+
+
+def _first_within(accuracy: float, error: Callable[[int], float], count: int) -> int:
+    """The first of `count` places whose error is within the accuracy, or else `count`.
+
+    A smooth target's error falls geometrically, so each try is where the line through two known log errors meets it.
+    """
+    earlier, low, high = -1, -1, count
+    while high - low > 1:
+        first, last = (low, high) if high < count else (earlier, low)
+        place = 4 * low + 3 if high == count else (low + high) // 2
+        if first >= 0 and math.inf > error(first) > 1.001 * error(last) > 0:
+            share = math.log(error(first) / accuracy) / math.log(error(first) / error(last))
+            place = math.ceil(first + share * (last - first))
+            if high == count:  # A kink's error falls ever more slowly, and the first few degrees tell little.
+                place = min(max(place, low + low // 4), 4 * low + 3)
+        place = min(max(place, low + 1) if low >= 0 or high < count else 3, high - 1)
+        if error(place) <= accuracy:
+            high = place
+        else:
+            earlier, low = low, place
+    return high
+
+
+def _refusal(cell: Cell, errors: dict[int, float], condition: str = "") -> SettingError:
+    """From the errors at each degree that was tried."""
+    assert cell.accuracy is not None
     column, best = "max_error" if cell.loss.name == "max" else "true_rms", min(errors, key=errors.__getitem__)
     if math.isinf(errors[best]):
-        raise SettingError("accuracy", f"no degree up to {max(errors)} has a finite {column} to compare with it")
-    reached = f"the best {column} reached is {errors[best]:.3g}, at degree {best}"
-    raise SettingError("accuracy", f"no degree up to {max(errors)} is within {accuracy:g}; {reached}")
+        return SettingError("accuracy", f"no degree up to {max(errors)} has a finite {column} to compare with it")
+    shown = next(text for digits in range(3, 18) if float(text := f"{errors[best]:.{digits}g}") > cell.accuracy)
+    reached = f"the best {column} reached is {shown}, at degree {best}"
+    return SettingError("accuracy", f"no degree up to {max(errors)} is within {cell.accuracy:g}{condition}; {reached}")
 
 
 def _candidates(cell: Cell) -> list[Cell]:

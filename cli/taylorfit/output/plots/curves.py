@@ -13,10 +13,8 @@ from taylorfit.output.plots.scene import (
     Curve,
     Scene,
     ShownPoints,
-    Weighting,
     affordable,
     curve,
-    exact_powers,
     has_poles,
     relative_density,
     sample_points,
@@ -42,6 +40,7 @@ from taylorfit.output.plots.sheet import (
     use_log,
 )
 from taylorfit.output.text import listed
+from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import Balls, Floats, balls
 from taylorfit.study.facts import constant_text
 from taylorfit.study.predictions import band, stored_curve
@@ -131,7 +130,9 @@ def before_after_picture(scene: Scene) -> Sheet | None:
         return None
     fits, series = list(descents.values()), _start_series(scene, descents)
     series += [
-        Series(fit, exact_powers(fit), line_style(place, label=f"after, {scene.label(fit.row, 44)}"))
+        Series(
+            fit, scene.powers(scene.shown[place], fit), line_style(place, label=f"after, {scene.label(fit.row, 44)}")
+        )
         for place, fit in descents.items()
         if fit.polynomial
     ]
@@ -154,7 +155,7 @@ def agreement_picture(scene: Scene) -> Sheet | None:
         return None
     left, right = sheet.grid(2, 3.1)
     for place, fit in fits.items():
-        values, errors = curve(fit, exact_powers(fit), points.offsets)
+        values, errors = curve(fit, scene.powers(scene.shown[place], fit), points.offsets)
         is_exact = fit.plan and not fit.noise
         style = dots(len(values), **marker_style(place, label=scene.label(fit.row)))
         left.plot(points.labels, values, **style)
@@ -218,7 +219,9 @@ def _draw_values(
             repeats, label = each.sheaf(offsets), f"single repeats of {each.style['label']}".replace("of fit", "")
             draw_sheaf(axes, offsets[line.axis] + line.shift, repeats, each.style["color"], label)
             fitted.append(body(repeats))
-    axes.set_ylim(framing([np.array(framing(main, fitted, 1.5))], [values for _, (values, _) in traces], 0.1))
+    # Among several fits, a wild one leaves the frame, or it would flatten the rest.
+    reach = 1.5 if sum(each.is_main for each in series) == 1 else 0.3
+    axes.set_ylim(framing([np.array(framing(main, fitted, reach))], [values for _, (values, _) in traces], 0.1))
     axes.set_ylabel(short(fit.data.y_name, 24) if fit.data else "value")
 
 
@@ -328,7 +331,7 @@ def _fit_series(scene: Scene) -> list[Series]:
         series.append(
             Series(
                 fit,
-                exact_powers(fit),
+                scene.powers(scene.shown[place], fit),
                 line_style(place, label=scene.label(fit.row) + " (best)" * is_best),
                 weighting=scene.weighting,
                 sheaf=partial(scene.sheaf, place) if has_sheaf else None,

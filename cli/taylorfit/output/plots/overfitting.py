@@ -22,7 +22,7 @@ from taylorfit.output.plots.sheet import (
     use_log,
 )
 from taylorfit.output.plots.sweep import Key, Sweep, in_order, key_style, section
-from taylorfit.output.prediction import ERRORS, best_fit, error_table, flexibility_key
+from taylorfit.output.prediction import ERRORS, best_fit, bias_remarks, error_table, flexibility_key, telling_errors
 from taylorfit.polynomial.terms import Indices
 
 _MOST_PANELS = 4
@@ -35,10 +35,11 @@ def errors_picture(scene: Scene) -> Sheet | None:
     name, found = flexibility_key(scene.result), best_fit(scene.result)
     if name is None or found is None:
         return None
-    (best, measure), fits = found, scene.result.fits
+    (best, measure), fits = found, telling_errors(scene.result)
     key = Key.of(fits, name)
     others = [other for other in Sweep(scene.result, scene.keys).keys if other.name != name]
-    sheet = Sheet(f"Error on the sample and away from it, against {name}")
+    subject = "Error on the sample and away from it" if has_values(fits, "n") else "The errors"
+    sheet = Sheet(f"{subject}, against {name}")
     rows, sheet.remarks = section(fits, others[1:], best)
     groups = {"": rows}
     for other in others[:1]:
@@ -52,6 +53,7 @@ def errors_picture(scene: Scene) -> Sheet | None:
     seen, away = sizes(fits[column][drawn] for column in names), sizes([fits[measure][drawn]])
     if not away.size:
         return None
+    sheet.remarks += bias_remarks(fits[np.flatnonzero(drawn)])
     seen = np.maximum(seen, away.min() / _BELOW_BEST)
     panels = sheet.grid(len(groups), 3.6 if len(groups) == 1 else 2.6)
     for axes, (title, own) in zip(panels, groups.items(), strict=True):
@@ -66,7 +68,7 @@ def errors_picture(scene: Scene) -> Sheet | None:
 
 
 def _draw_errors(axes: Axes, scene: Scene, key: Key, rows: Indices, names: list[str], measure: str) -> None:
-    fits, x = scene.result.fits[rows], key.positions[key.ranks[rows]]
+    fits, x = telling_errors(scene.result)[rows], key.positions[key.ranks[rows]]
     for place, name in enumerate(ERRORS):
         if name in names:
             # An error of 0 leaves a logarithmic scale through its floor.

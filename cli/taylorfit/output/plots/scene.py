@@ -10,13 +10,12 @@ from flint import arb, ctx
 from taylorfit.data.distributions import Distribution
 from taylorfit.data.samples import first_points
 from taylorfit.expression.precise import constant_float
-from taylorfit.expression.target import Target
-from taylorfit.expression.tree import Expression
-from taylorfit.lstsq.residual import poles
+from taylorfit.lstsq.residual import poles, scattered
 from taylorfit.output.cells import varied_keys
 from taylorfit.output.numbers import setting
 from taylorfit.output.plots.sheet import MOST_SERIES, Sheet, body, known, short
 from taylorfit.output.prediction import best_fit, rows_with_best
+from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres, midpoints, powers_of, radii
 from taylorfit.polynomial.frames import Frame
 from taylorfit.study.result import Result, Table
@@ -68,11 +67,17 @@ class Scene:
         return self.shown.index(best[0]) if best else -1
 
     @cached_property
-    def weighting(self) -> "Weighting":
+    def weighting(self) -> Weighting:
         """That of the comparable fits, if they have one in common."""
         settings, rows = self.run.settings, [self.shown[place] for place in self.comparable]
-        kinds = {Weighting(settings.weight[row], settings.is_relative[row]) for row in rows}
+        kinds = {Weighting.of(settings, row) for row in rows}
         return kinds.pop() if len(kinds) == 1 else Weighting()
+
+    def powers(self, row: int, fit: StoredFit) -> Balls:
+        """Of the fit in this row of `fits`, for all terms up to its degree. Machine coefficients are exact."""
+        if self.run.settings.precision[row]:
+            return fit.terms.padded(balls(fit.fitted))
+        return _exact_powers(fit, Weighting.of(self.run.settings, row))
 
     def has_sheaf(self, place: int) -> bool:
         return any(block.sheaf is not None and self.shown[place] in block.rows for block in self.result.blocks)
@@ -111,27 +116,6 @@ def brief(key: str) -> str:
     return re.sub(r"^(optimizer|parameters|sampling)(\.(variables\.)?|$)", "", key)
 
 
-class Weighting(NamedTuple):
-    """What multiplies each error, in the fit and in the errors that it states."""
-
-    expression: Expression | None = None
-    is_relative: bool = False
-
-    @property
-    def prefix(self) -> str:
-        return "relative " if self.is_relative else "" if self.expression is None else "weighted "
-
-    def at(self, fit: StoredFit, offsets: Floats, labels: Floats | None = None) -> Floats:
-        """NaN at a pole."""
-        if self.is_relative:
-            weights = 1 / np.abs(fit.target.sharp_floats(offsets)[0] if fit.target else labels)  # type: ignore[arg-type]
-        elif self.expression is not None:
-            weights = Target(self.expression, fit.variables, fit.center).sharp_floats(offsets)[0]
-        else:
-            weights = np.ones(offsets.shape[1])
-        return np.where(np.isfinite(weights), weights, np.nan)
-
-
 class Curve(NamedTuple):
     values: Floats
     errors: Floats
@@ -151,13 +135,13 @@ def affordable(fit: StoredFit, most: int) -> int:
     return min(most, max(_BALL_OPERATIONS // fit.terms.completed.count, 120))
 
 
-def exact_powers(fit: StoredFit) -> Balls:
+def _exact_powers(fit: StoredFit, weighting: Weighting) -> Balls:
     """The stored polynomial in powers of the offset, with none of the rounding that `fitted` has.
 
     Where the error is below the rounding of even the Chebyshev coefficients, Taylor's plus the gaps still hold it.
     """
     assert fit.polynomial
-    by_chebyshev, by_gaps = _roundings(fit)
+    by_chebyshev, by_gaps = _roundings(fit, weighting)
     if fit.target and by_gaps < by_chebyshev:
         with ctx.workprec(_TAYLOR_BITS):
             powers = fit.target.taylor(fit.terms, _TAYLOR_BITS).anchor + balls(fit.coefficients["gap"])
@@ -166,13 +150,15 @@ def exact_powers(fit: StoredFit) -> Balls:
     return centres(part.anchor)
 
 
-def _roundings(fit: StoredFit) -> tuple[float, float]:
-    """How far the last digits of the Chebyshev coefficients, and of the gaps, can move the curve on its box."""
+def _roundings(fit: StoredFit, weighting: Weighting) -> tuple[float, float]:
+    """How far the last digits of the Chebyshev coefficients, and of the gaps, can move the weighted error."""
     assert fit.polynomial
-    rows, reach = fit.coefficients, np.abs(fit.box).max(axis=1)
-    sizes = np.abs(rows["gap"]) * np.prod(reach**fit.terms.table, axis=1)
-    by_gaps = float(sizes @ 10.0 ** -rows["gap_digits"])
-    return EPSILON * np.abs(fit.polynomial.chebyshev()).sum(), np.inf if np.isnan(by_gaps) else by_gaps
+    corner = np.array([max(side, key=abs) for side in fit.box])
+    rows, points = fit.coefficients, np.column_stack([scattered(fit.box, 64, crowding=1), corner])
+    weights = np.nan_to_num(np.abs(weighting.at(fit, points))) if fit.target else np.ones(1)
+    blurs = np.abs(rows["gap"]) * 10.0 ** -rows["gap_digits"]
+    by_gaps = float((blurs @ np.abs(Frame.monomial(fit.terms).values(points)) * weights).max())
+    return EPSILON * np.abs(fit.polynomial.chebyshev()).sum() * weights.max(), np.inf if np.isnan(by_gaps) else by_gaps
 
 
 def single_repeats(result: Result, row: int, offsets: Floats) -> Floats:
@@ -221,7 +207,9 @@ def taylor_polynomial(fit: StoredFit) -> tuple[Balls, int] | None:
 
 def shows_rounding(fit: StoredFit, errors: Floats) -> bool:
     """Whether the last digits of the stored coefficients are a visible part of these errors."""
-    return fit.polynomial is not None and bool(0 < np.fmax.reduce(np.abs(errors)) < 10 * min(_roundings(fit)))
+    if fit.polynomial is None:
+        return False
+    return bool(0 < np.fmax.reduce(np.abs(errors)) < 10 * min(_roundings(fit, Weighting())))
 
 
 def has_poles(fit: StoredFit) -> bool:
