@@ -54,7 +54,13 @@ def test_the_reference_has_each_distributions_keys_and_every_function():
 @pytest.mark.parametrize(("key", "record"), [("optimizer", Optimizer), ("data", DataSpec)])
 def test_the_schema_has_every_setting(key, record):
     keys = set(SCHEMA["properties"][key]["properties"]) - {"covariance", "systematic"}  # applied after reading
-    assert keys == {field.name for field in fields(record)} - {"extra", "parameters", "content", "has_target"}
+    assert keys == {field.name for field in fields(record)} - {
+        "extra",
+        "parameters",
+        "content",
+        "has_target",
+        "has_covariance",
+    }
 
 
 @pytest.mark.parametrize("text", re.findall("```yaml\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[:30])

@@ -235,3 +235,7 @@ def test_every_column_of_a_plate(read):
     found = {each.curve["curve"]: each.y.tolist() for each in data.curves}
     assert found == {"A (column 2)": [1, 2, 3], "A (column 3)": [2, 3, 4], "B": [3, 4]}
     assert "leaves out 'C'" in data.notes[0]
+
+
+def test_a_rating_after_the_numbers_is_no_summary(read):
+    assert len(read("x,y,rating\n\n" + "1,2,good\n\n2,3,average\n\n3,4,poor\n\n" * 2).y) == 6

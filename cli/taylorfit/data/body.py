@@ -29,7 +29,7 @@ class Body:
 
     def __init__(self, head: Sequence[Row], separator: str | None, spec: DataSpec, before: "Body | None") -> None:
         self.shape, self.header = shape, header = find_table(head, separator, spec)
-        self.above = [row for row in head if row.line < header.start and (row.has_content or row.is_comment)]
+        self.above = [row for row in head if row.line < header.start and not row.is_blank]
         self.width = max(shape.width, len(header.names))
         self.names: list[str] = [" ".join(name.split()) for name in header.names]
         self.names += [""] * (self.width - len(self.names))
@@ -55,9 +55,8 @@ class Body:
         self.values, self.lines = [array("d") for _ in self.columns], array("i")
         self.gap: list[Row] = []
         """The text since the last row of numbers."""
-        self.numbered_header = next(
-            (row.text for row in self.above if row.line == header.line and shape.is_data(row)), ""
-        )
+        self._header_row = own = next((row for row in self.above if row.line == header.line), Row(0, "", []))
+        self.numbered_header = own.text if shape.is_data(own) else ""
         """A header that would pass for data if it came again."""
         self._has_title = False
         self._heading = {tuple(row.cells) for row in self.above if not shape.is_data(row) or row.line == header.line}
@@ -69,11 +68,11 @@ class Body:
 
     def add(self, row: Row) -> bool:
         """Take the next row, unless it is the first of another table."""
-        if row.line < self.header.start or not (row.has_content or row.is_comment):
+        if row.line < self.header.start or row.is_blank:
             return True
         if self.lines and self._is_text(row):
             self.gap.append(row)
-            self._has_title |= not (row.is_comment or tuple(row.cells) in self._heading or self._may_be_data(row))
+            self._has_title |= not (row.is_comment or self._is_heading(row) or self._may_be_data(row))
             return True
         if self.gap and (any(map(self._sums_up, self.gap)) or self._gap_heads_table(row)):
             return False
@@ -90,8 +89,15 @@ class Body:
 
     # Text between the numbers
 
+    def _is_heading(self, row: Row) -> bool:
+        """Whether it repeats one of the rows above the numbers."""
+        return tuple(row.cells) in self._heading
+
+    def _is_apart(self, row: Row) -> bool:
+        return bool(self.gap) or row.line > self.lines[-1] + 1
+
     def _is_text(self, row: Row) -> bool:
-        if row.is_comment or tuple(row.cells) in self._heading:
+        if row.is_comment or self._is_heading(row):
             return True
         if self._has_title:
             return not starts_table(row, self.shape, self.gap, self._spec.given)
@@ -106,10 +112,8 @@ class Body:
         """In spite of its numbers. Right under the data, `abc,4` is as likely a damaged point."""
         if not self._starts_with_word(row):
             return False
-        is_apart = bool(self.gap) or row.line > self.lines[-1] + 1
-        return (
-            is_apart or first_word(row.text) in self._title_words or sum(map(is_name, row.at(self.shape.numeric))) > 1
-        )
+        names = sum(map(is_name, row.at(self.shape.numeric)))
+        return self._is_apart(row) or first_word(row.text) in self._title_words or names > 1
 
     def _label(self, row: Row) -> re.Match[str] | None:
         """A summary's word, unless the first row has one too."""
@@ -118,11 +122,14 @@ class Body:
 
     def _is_summary(self, row: Row) -> bool:
         """Right under the data, Max may be a name, and a word after the numbers may be a category."""
-        if not (label := self._label(row)) or self.gap or row.line > self.lines[-1] + 1:
+        if not (label := self._label(row)) or self._is_apart(row):
             return bool(label)
         if label["extreme"]:
             return all(self._is_extreme(row, index) for index in range(len(self.columns)) if index not in self.texts)
-        place = row.cells.index(label.string)
+        return self._stands_out(row, row.cells.index(label.string))
+
+    def _stands_out(self, row: Row, place: int) -> bool:
+        """Whether a word leads its row, or stands where the first row has none."""
         return not any(row.cells[:place]) or not any(self.shape.example.at([place]))
 
     def _is_extreme(self, row: Row, index: int) -> bool:
@@ -138,10 +145,9 @@ class Body:
         if not (self.shape.is_data(row) and (label := self._label(row)) and label["certain"]):
             return False
         place = row.cells.index(label.string)
-        is_category = any(self.places[index] == place for index in self.texts) and (
-            self._spec.by is not None or label.string in (self._spec.where or "")
-        )
-        return place not in self.shape.numeric and not is_category
+        is_asked_for = self._spec.by is not None or label.string in (self._spec.where or "")
+        is_category = is_asked_for and any(self.places[index] == place for index in self.texts)
+        return place not in self.shape.numeric and self._stands_out(row, place) and not is_category
 
     def _may_be_data(self, row: Row) -> bool:
         """A summary, a remark with numbers or a label without any is a row like any other if the table goes on."""
@@ -150,32 +156,26 @@ class Body:
 
     def _gap_heads_table(self, row: Row) -> bool:
         """By a title, by other names for the columns, or by an input that starts over."""
-        comments = [other for other in self.gap if other.is_comment and tuple(other.cells) not in self._heading]
-        words = [
-            other for other in self.gap if self._starts_with_word(other) and tuple(other.cells) not in self._heading
-        ]
-        titles = comments + [other for other in words if not self._is_summary(other)]
-        if self._has_title or any(first_word(title.text) in self._title_words for title in titles):
+        new = [other for other in self.gap if not self._is_heading(other)]
+        comments = [other for other in new if other.is_comment]
+        titles = [other for other in new if self._starts_with_word(other) and not self._is_summary(other)]
+        if self._has_title or any(first_word(title.text) in self._title_words for title in comments + titles):
             return True
-        names = [found for comment in comments if (found := names_in_comment(comment, self.shape))]
-        if self.header.is_comment and any(
-            own != self.header.names and is_second_header(own, self.names) for own in names
-        ):
-            return True
-        remarks = [other for other in self.gap if other.is_comment and self.shape.numbers_in(other) < 2]
-        header = [other.cells for other in self.above if other.line == self.header.line]
-        repeats_header = not comments and any(other.cells in header for other in self.gap)
-        if repeats_header:
-            labels = (other for other in self.gap if tuple(other.cells) not in self._heading)
-            return any(other in titles or self._title_words and not self.shape.is_data(other) for other in labels)
-        return bool(remarks or titles[len(comments) :]) and self._starts_over(row)
+        for names in (names_in_comment(comment, self.shape) for comment in comments if self.header.is_comment):
+            if names and names != self.header.names and is_second_header(names, self.names):
+                return True
+        if not comments and any(other.cells == self._header_row.cells for other in self.gap):
+            return bool(titles or self._title_words and not all(map(self.shape.is_data, new)))
+        has_remarks = any(other.is_comment and self.shape.numbers_in(other) < 2 for other in self.gap)
+        return bool(has_remarks or titles) and self._starts_over(row)
 
     def _starts_over(self, row: Row) -> bool:
         """Whether the input is back at its first value, or has run one way and is now nearer that than its last."""
         self._flush()
         values, new = np.frombuffer(self.values[0]), float(self._cell(row, 0))
-        if new == values[0] != values[-1] and values[-1] != values[1] or len(values) < 3:
-            return len(values) > 1 and new == values[0] != values[-1]
+        is_back = new == values[0] != values[-1]
+        if len(values) < 3 or is_back and values[-1] != values[1]:
+            return bool(is_back)
         if not abs(new - values[0]) < abs(new - values[-1]):
             return False
         return not (np.diff(values[-1000:]) * (values[-1] - values[0]) < 0).any()
@@ -183,7 +183,7 @@ class Body:
     def _close_gap(self) -> None:
         gap, self.gap = self.gap, []
         for row in gap:
-            if tuple(row.cells) in self._heading:
+            if self._is_heading(row):
                 self._remark("Read the parts between headings as one table", row)
             elif not row.is_comment:
                 self._read(row)
@@ -232,9 +232,8 @@ class Body:
         except InputError as error:
             if not self.is_wanted:
                 return "nan"
-            hint = ". If this is a title or remark, start it with #" * (
-                0 in self.shape.numeric and is_name(row.cells[0])
-            )
+            is_text = 0 in self.shape.numeric and is_name(row.cells[0])
+            hint = ". If this is a title or remark, start it with #" * is_text
             name = quoted(self.columns[index].name)
             raise InputError(f"{self.shape.unit} {row.line}, column {name}: {error}{hint}") from None
         return number if float(number) else "0"  # 1e-999999999 must not reach exact arithmetic

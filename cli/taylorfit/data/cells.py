@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -78,6 +78,11 @@ def is_number(cell: str) -> bool:
     return bool(is_plain(cell) or plain(cell, ".") or plain(cell, ",") and not cell.endswith(","))
 
 
+def is_value(cell: str) -> bool:
+    """A number, a date or a time."""
+    return is_number(cell) or read_time(cell) is not None
+
+
 def resembles_number(cell: str) -> bool:
     """True for a number and for what was probably meant as one, but not for a name, a unit or a date."""
     if is_number(cell):
@@ -99,6 +104,7 @@ def is_name(cell: str) -> bool:
 _MARKS = {".": ".", "point": ".", "dot": ".", "period": ".", ",": ",", "comma": ","}
 _MARK_NAMES = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
+_DATE_HINT = ", and a date must be written as in 2024-03-31"
 _THREE_DIGITS = re.compile(r"-?\d{3}")
 
 
@@ -118,12 +124,8 @@ class Notation(Struct):
             return cell
         readings = _readings(cell)
         if not readings:
-            hint = (
-                ", and a date must be written as in 2024-03-31"
-                if _DATE_OR_TIME.match(cell) and not read_time(cell)
-                else ""
-            )
-            raise InputError(f"{quoted(cell)} is not a number{hint}")
+            is_odd_date = _DATE_OR_TIME.match(cell) and not read_time(cell)
+            raise InputError(f"{quoted(cell)} is not a number" + _DATE_HINT * bool(is_odd_date))
         if len(readings) == 2 and readings["."] == readings[","]:
             return readings["."]
         if self.mark is None:
@@ -147,11 +149,10 @@ def find_notation(columns: Sequence[Sequence[str]], separator: str | None, decim
         if decimal.lower() not in _MARKS:
             raise InputError(f"data.decimal must be point or comma, not {quoted(decimal)}")
         return Notation(_MARKS[decimal.lower()], grouped=True)
-    marked = [[cell for cell in column if _has_mark(cell)] for column in columns]
+    marked = [list(filter(_has_mark, column)) for column in columns]
     every = list(chain.from_iterable(marked))
-    if not any("," in cell or cell.count(".") > 1 for cell in every) and any(
-        len(_readings(cell)) == 1 for cell in every
-    ):
+    has_points_alone = not any("," in cell or cell.count(".") > 1 for cell in every)
+    if has_points_alone and any(len(_readings(cell)) == 1 for cell in every):
         return Notation(".", grouped=False)  # as below, but without reading every cell of a wide table
     telling = [(cell, *found) for cell in every if len(found := _readings(cell)) == 1]
     if telling:
@@ -162,7 +163,7 @@ def find_notation(columns: Sequence[Sequence[str]], separator: str | None, decim
     beside_marked = (cell for cells, column in zip(marked, columns, strict=True) if cells for cell in column)
     if separator == ";" and any(map(_THREE_DIGITS.fullmatch, beside_marked)):
         return Notation(None, grouped=False)
-    seen = [mark for mark in (".", usual) if any(mark in cell for cells in marked for cell in cells if _readings(cell))]
+    seen = [mark for mark in (".", usual) if any(mark in cell for cell in every if _readings(cell))]
     return Notation(seen[0] if seen else None, grouped=False, presumed=usual)
 
 
@@ -212,6 +213,11 @@ class Row(NamedTuple):
         """False for an empty row, a rule and a comment."""
         is_rule = _RULE.fullmatch(self.text) and _RULE_STROKE.search(self.text)
         return any(self.cells) and not is_rule and not self.is_comment
+
+    @property
+    def is_blank(self) -> bool:
+        """An empty row or a rule."""
+        return not (self.has_content or self.is_comment)
 
     def at(self, places: Iterable[int]) -> list[str]:
         """The cells at these places, empty beyond the row's end."""
@@ -285,8 +291,7 @@ def _tabs_are_padding(rows: list[Row], widths: dict[str, list[int]]) -> bool:
 
 
 def _has_two_numbers(cells: list[str]) -> bool:
-    numbers = (cell for cell in cells if is_number(cell) or read_time(cell))
-    return bool(next(numbers, None) and next(numbers, None))
+    return len(list(islice(filter(is_value, cells), 2))) == 2
 
 
 def _has_some_number(cells: list[str]) -> bool:

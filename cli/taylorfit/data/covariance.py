@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from taylorfit.data.cells import Notation, find_notation, find_separator, is_missing, is_name, make_row, split
 from taylorfit.data.dataset import DataSet, DataSpec, counted
 from taylorfit.data.reader import REAL_KINDS, array_digest, file_digest, is_pipe, open_npy, reading
-from taylorfit.data.text import content_lines
+from taylorfit.data.text import content_lines, read_chunks
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
 
@@ -61,7 +61,7 @@ def _read_array(array: np.ndarray) -> tuple[Floats, LastPlace]:
 def _read_text(path: Path, spec: DataSpec) -> tuple[Floats, LastPlace]:
     """Rows of numbers, perhaps with the header and the row names that pandas and R write."""
     with path.open("rb") as file:
-        lines = list(islice(content_lines(file, spec.encoding), MAX_ROWS + _SAMPLE_LINES))
+        lines = list(islice(content_lines(read_chunks(file, spec.encoding)), MAX_ROWS + _SAMPLE_LINES))
     separator = find_separator([text for _, text in lines[-_SAMPLE_LINES:]] or [""], None)
     lines = [(line, text.rstrip().rstrip(separator)) for line, text in lines if _has_content(text, separator)]
     while lines and _is_header(split(lines[0][1], separator), len(lines) - 1):

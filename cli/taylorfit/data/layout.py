@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from taylorfit.data.cells import COMMENT_MARKS, SPACE, Row, is_missing, is_name, is_number, resembles_number, split
+from taylorfit.data.cells import (
+    COMMENT_MARKS,
+    SPACE,
+    Row,
+    is_missing,
+    is_name,
+    is_number,
+    is_value,
+    resembles_number,
+    split,
+)
 from taylorfit.data.dataset import DataSpec, counted, matches, quoted, without_unit
 from taylorfit.data.times import read_time, stamps
 from taylorfit.errors import InputError
@@ -87,7 +97,7 @@ def head(rows: Iterable[Row], most: int = HEAD_ROWS) -> list[Row]:
 def find_table(rows: Sequence[Row], separator: str | None, spec: DataSpec) -> tuple[Shape, "Header"]:
     """The first table: that of the commonest kind of row, unless another block of numbers ends above it."""
     shape = find_shape(rows, separator)
-    above = [row for row in rows if row.line < shape.example.line and (row.has_content or row.is_comment)]
+    above = [row for row in rows if row.line < shape.example.line and not row.is_blank]
     for _, group in groupby(above, lambda row: row.is_comment or _kind(row)):
         block = list(group)
         if len(block) > 1 and starts_table(block[0], shape, above[: above.index(block[0])], spec.given):
@@ -98,10 +108,10 @@ def find_table(rows: Sequence[Row], separator: str | None, spec: DataSpec) -> tu
 
 def starts_table(row: Row, shape: Shape, above: Sequence[Row], wanted: list[str]) -> bool:
     """Among text, a row of numbers that has no label, or is like the table's own, or has the wanted names over it."""
-    numbers = sum(bool(is_number(cell) or read_time(cell)) for cell in row.cells)
+    numbers = sum(map(is_value, row.cells))
     if not row.has_content or numbers < min(2, len(shape.numeric)):
         return False
-    is_unlabelled = bool(is_number(row.cells[0]) or read_time(row.cells[0])) and 2 * numbers >= len(row.cells)
+    is_unlabelled = is_value(row.cells[0]) and 2 * numbers >= len(row.cells)
     is_named = any(_has_all(wanted or ["x", "y"], other.cells) for other in above[-2:])
     return is_unlabelled or is_named or _kind(row) == _kind(shape.example)
 

@@ -19,14 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from taylorfit.data.cells import Row, Stored, is_missing, is_number
+from taylorfit.data.cells import Row, Stored, is_missing, is_number, is_value
 from taylorfit.data.choice import Choice
 from taylorfit.data.dataset import STDIN, Cells, Column, DataSet, DataSpec, Layout, Rows, Texts, listed, quoted
 from taylorfit.data.layout import head
 from taylorfit.data.selection import select
 from taylorfit.data.tables import Feed, read_tables
 from taylorfit.data.text import read_text
-from taylorfit.data.times import read_time
 from taylorfit.errors import InputError
 
 # Arrays
@@ -190,7 +189,7 @@ def _only_table(book: CalamineWorkbook) -> tuple[str, list[Row]]:
 
 
 def _holds_table(rows: list[Row]) -> bool:
-    return sum(sum(bool(is_number(cell) or read_time(cell)) for cell in row.cells) > 1 for row in head(rows)) > 1
+    return sum(sum(map(is_value, row.cells)) > 1 for row in head(rows)) > 1
 
 
 def _rows(book: CalamineWorkbook, name: str) -> list[Row]:

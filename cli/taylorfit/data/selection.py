@@ -92,7 +92,9 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
         unit=rows.unit,
         clocks={role.name: cells.clock for role, cells in zip(choice.x, inputs, strict=True) if cells.clock},
     )
-    curves = list(_by_column(data, choice, labels)) if choice.has_curves else [data]
+    curves = [data]
+    if choice.has_curves:
+        curves = [_with_y(data, y.name, own, curve={"curve": y.name}) for y, own in zip(choice.y, labels, strict=True)]
     if choice.by:
         key = choice.by[0].name + "_" * (choice.has_curves and choice.by[0].name == "curve")
         edges = np.searchsorted(table.cells[_GROUP].values, np.arange(len(names) + 1)).tolist()
@@ -119,11 +121,6 @@ def _with_y(data: DataSet, name: str, labels: Cells, **changes: Any) -> DataSet:
     digits = list(data.digits)
     digits[len(data.x)] = labels.digits
     return replace(data, y_name=name, y=labels.values, digits=digits, **changes)
-
-
-def _by_column(data: DataSet, choice: Choice, labels: list[Cells]) -> Iterator[DataSet]:
-    for role, cells in zip(choice.y, labels, strict=True):
-        yield _with_y(data, role.name, cells, curve={"curve": role.name})
 
 
 def _part(data: DataSet, rows: slice | Mask, curve: dict[str, Any]) -> DataSet:
@@ -311,10 +308,8 @@ def _computed(expression: Expression, cells: Mapping[str, Cells], size: int, spe
 def _in_pieces(expression: Expression, cells: Mapping[str, Cells], size: int) -> Iterator[tuple[slice, Floats]]:
     for start in range(0, size, _PIECE):
         piece = slice(start, start + _PIECE)
-        yield (
-            piece,
-            _floats(*_without_conditions(expression, {key: cells[key].take(piece) for key in expression.names})),
-        )
+        own = {key: cells[key].take(piece) for key in expression.names}
+        yield piece, _floats(*_without_conditions(expression, own))
 
 
 def _floats(expression: Expression, cells: Mapping[str, Cells]) -> Floats:

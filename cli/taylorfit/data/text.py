@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
@@ -25,24 +25,20 @@ _ENCODING_HINT = "set data.encoding (cp1252 or utf-16, say), or save it as UTF-8
 
 
 def read_text(file: BinaryIO, size: int, spec: DataSpec) -> tuple[Choice, Rows]:
-    chunks = _chunks(file, spec.encoding)
+    chunks = read_chunks(file, spec.encoding)
     first = next(chunks, "\n")
-    sample = (text for _, text in _content_lines(iter([first])))
+    sample = (text for _, text in content_lines([first]))
     separator = find_separator(list(islice(sample, HEAD_ROWS)) or [""], spec.separator)
     return read_tables(Feed((), chain([first], chunks), separator), spec, size > SMALL_FILE)
 
 
-def content_lines(file: BinaryIO, encoding: str | None) -> Iterator[tuple[int, str]]:
+def content_lines(chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers."""
-    return _content_lines(_chunks(file, encoding))
-
-
-def _content_lines(chunks: Iterator[str]) -> Iterator[tuple[int, str]]:
     lines = enumerate((match[1] for chunk in chunks for match in re.finditer(r"(.*)\n", chunk)), 1)
     return ((line, text) for line, text in lines if text.strip() and not text.lstrip().startswith(COMMENT_MARKS))
 
 
-def _chunks(file: BinaryIO, encoding: str | None) -> Iterator[str]:
+def read_chunks(file: BinaryIO, encoding: str | None) -> Iterator[str]:
     try:
         text = io.TextIOWrapper(file, encoding or "utf-8")
     except (LookupError, ValueError):
