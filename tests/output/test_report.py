@@ -60,6 +60,19 @@ def drawn(browser, kind):
     return browser.find_element("css selector", f"path.{kind}").get_attribute("d")
 
 
+def test_a_minimax_fit_has_its_ripples_and_its_chosen_degree(browser, visit):
+    """The minimax error of 1/(3 − x) is (3 − √8)^d / 8, which it reaches d + 2 times."""
+    config = {"target": "1/(3-x)", "loss": "max", "sampling": {"n": "inf"}, "degree": "auto"}
+    (slider,) = visit(taylorfit.run(config | {"sweep": {"accuracy": [1e-5, 1e-9]}}))
+    slider.send_keys(Keys.END)
+    (caption,) = texts(browser, "p[data-slot]")
+    assert "degree 6:" in caption and "sample" not in caption
+    assert f"{(3 - 8**0.5) ** 6 / 8:.2e}".replace("e-0", "e-") in texts(browser, "p[data-slot] .whole")
+    path = browser.find_element("css selector", ".errors path.fit").get_attribute("d")
+    heights = np.array(path[1:].split()[1::2], float)
+    assert np.count_nonzero(np.diff(heights > (heights.min() + heights.max()) / 2)) == 7
+
+
 def test_a_moved_slider_shows_that_cells_stored_coefficients(browser, visit):
     result = taylorfit.run(NOISY | {"repeats": 3, "sweep": {"degree": [1, 2, 3, 4], "ridge": [1, 0, 0.01]}})
     degree, ridge = visit(result)

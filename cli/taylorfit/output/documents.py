@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from taylorfit.output.cells import leading_table, ordered_tables
 from taylorfit.output.minimax import max_error_lines
-from taylorfit.output.numbers import FULL_DIGITS, NEEDED_DIGITS, has_values, numbers, settings
+from taylorfit.output.numbers import FITTED_DIGITS, FULL_DIGITS, NEEDED_DIGITS, has_values, numbers, settings
 from taylorfit.output.prediction import ERRORS, bias_remarks, telling_errors
 from taylorfit.output.reading import for_reading
 from taylorfit.output.text import printable
@@ -91,7 +91,7 @@ def latex_chunks(result: Result, table: str | None = None) -> Iterator[str]:
 
 def readable_columns(result: Result, table: Table) -> list[str]:
     """Those that hold anything for people. The range of a fit is news only where `degree: auto` chose it."""
-    hidden = [NEEDED_DIGITS] + ["chebyshev"] * ("fitted" in table.columns)
+    hidden = [NEEDED_DIGITS, FITTED_DIGITS] + ["chebyshev"] * ("fitted" in table.columns)
     if "status" in table.columns and result.config.get("degree") != "auto" and "chosen_degree" not in table.columns:
         hidden += ["low", "high"]
     return [name for name in table.columns if name not in hidden and has_values(table, name)]

@@ -16,7 +16,7 @@ from taylorfit.expression.floats import compile_floats
 from taylorfit.output.cells import naming_keys, owners, varied_keys
 from taylorfit.output.markup import heading, html_table, prose, tag, telling_columns, text
 from taylorfit.output.minimax import is_minimax
-from taylorfit.output.numbers import described, has_values, number, numbers
+from taylorfit.output.numbers import described, has_values, number, numbers, setting
 from taylorfit.output.plots.curves import Slice
 from taylorfit.output.plots.descent import CONTOUR_SHARES, before_leaving, path_limits
 from taylorfit.output.plots.scene import (
@@ -214,9 +214,11 @@ class _Painter:
         weighting = Weighting.of(self.scene.run.settings, index)
         offsets = line.offsets(*fit.box[0], max(_CURVE_POINTS, 8 * fit.terms.degree))
         errors = curve(fit, self.scene.powers(index, fit), offsets).errors * weighting.at(fit, offsets)
-        canvas, name = Canvas(above.x, (-1.3 * level, 1.3 * level), _HEIGHT // 2), f"{weighting.prefix}error"
-        content = canvas.line(offsets[0] + line.shift, errors, "fit")
-        return _drawing(f"The {name}", canvas.height, canvas.axes(f"{name} against {line.name}", content))
+        unit = 10.0 ** math.floor(math.log10(level))
+        canvas = Canvas(above.x, (-1.3 * level / unit, 1.3 * level / unit), _HEIGHT // 2)
+        name = f"{weighting.prefix}error" + f", in units of {setting(unit)}" * (unit != 1)
+        content = canvas.line(offsets[0] + line.shift, errors / unit, "fit")
+        return _drawing(f"The {name}", canvas.height, canvas.axes(name, content))
 
     def _coefficient_table(self, index: int, fit: StoredFit) -> str:
         """With the digits that the polynomial needs, and as a Chebyshev sum too where powers cannot carry it."""

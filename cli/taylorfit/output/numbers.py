@@ -17,6 +17,8 @@ UNKNOWN = "?"
 
 NEEDED_DIGITS = "needed_digits"
 """The column in which `for_reading` says how many digits of a polynomial's coefficient must be printed."""
+FITTED_DIGITS = "fitted_digits"
+"""Where `for_reading` adds it, this counts for `fitted`: a black box's noise blurs only Taylor and the limit."""
 
 _VALUE_COLUMNS = ("fitted", "taylor", "limit", "derivative")
 
@@ -69,13 +71,16 @@ def numbers(table: Table, name: str, most: int = BRIEF_DIGITS) -> list[str]:
         return ["" if math.isnan(value) else f"{value:,.0f}" for value in values.tolist()]
     counter = "gap_digits" if "gap" in name.split("_") else ""
     if name in _VALUE_COLUMNS:
-        counter = "digits"
+        counter = FITTED_DIGITS if name == "fitted" and FITTED_DIGITS in table.columns else "digits"
     wanted = np.maximum(most, table.columns.get(NEEDED_DIGITS, 0) if name in ("fitted", "chebyshev") else 0)
     right = table.columns.get(counter, np.full(len(table), np.inf))
     # The count stops short of the 17 digits that spell a float64.
     right = np.where(right >= MOST_DIGITS, np.inf, right)
     digits = np.fmin(right, wanted).astype(int)
-    return list(map(number, values.tolist(), digits.tolist(), _is_exact(table, name, right < wanted).tolist()))
+    texts = map(number, values.tolist(), digits.tolist(), _is_exact(table, name, right < wanted).tolist())
+    # A gap that is lost in its own error is stored as 0.
+    is_lost = (values == 0) & (right == 0) & (counter == "gap_digits")
+    return [UNKNOWN if lost else text for text, lost in zip(texts, is_lost.tolist(), strict=True)]
 
 
 def has_values(table: Table, name: str) -> bool:

@@ -17,7 +17,7 @@ ERRORS = {
     "cv_rms": "leave-one-out error",
     "bias_rms": "bias",
     "spread_rms": "spread",
-    "max_error": "largest error",
+    "max_error": "maximum error",
 }
 _SIGMAS = 3
 

@@ -120,7 +120,8 @@ def _on_gaps(result: Result, rows: Table, fit: Table) -> list[str]:
         held = f"`fixed` holds {_named(rows[is_held])} away from Taylor's value."
         paragraphs.insert(0, f"{held} That counts as truncation, as does what the free terms move to make up for it.")
     if len(unknown := rows[(rows["gap_digits"] == 0) & (causes == "") & ~is_held]):
-        paragraphs.append(f"Rounding leaves no right digit of the gap in {_named(unknown)}.")
+        blur = "The target's noise or rounding" if result.settings and result.settings.sketch[0] else "Rounding"
+        paragraphs.append(f"{blur} leaves no right digit of the gap in {_named(unknown)}.")
     return paragraphs or ["The fitted coefficients equal Taylor's wherever both exist: there is no gap to explain."]
 
 
@@ -180,8 +181,10 @@ def _on_limit(result: Result, row: Table, fit: dict[str, Any]) -> str:
     strays = np.nan_to_num(row["gap_objective"][0]) or abs(row["gap_solver"][0]) > _TIE * abs(row["limit"][0])
     if "data" in result.facts or is_there or fit["n"] is None or strays:
         return ", which more data over the same range will not close."
-    if number(row["limit"][0], 4, exact=False) == number(row["taylor"][0], 4, exact=False):
-        goal = f"which lies {number(abs(row['gap_truncation'][0]))} from Taylor's value"
+    digits = int(min(row["digits"][0], 4))
+    if not digits or number(row["limit"][0], digits, exact=False) == number(row["taylor"][0], digits, exact=False):
+        distance = number(abs(row["gap_truncation"][0]), int(min(row["gap_digits"][0], 3)))
+        goal = f"which lies {distance} from Taylor's value"
     else:
         goal = f"{numbers(row, 'limit', 4)[0]}, not to Taylor's {numbers(row, 'taylor', 4)[0]}"
     return f", which more data will not close: it takes {_named(row)} to the limit, {goal}."
