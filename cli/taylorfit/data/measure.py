@@ -17,8 +17,9 @@ from flint import arb
 from taylorfit.data.distributions import Distribution
 from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
+from taylorfit.expression.floats import TOLERANCE
 from taylorfit.expression.target import Target
-from taylorfit.polynomial.balls import Balls, Floats, balls
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Indices, Terms
 
@@ -190,9 +191,19 @@ class Sample(Measure):
     def averaged_share(self) -> float:
         """What is left in a fit of roundings that differ from point to point.
 
-        Independent ones would leave 1/√n. The fourth root has room for the regular roundings of a grid.
+        Independent ones leave 1/√n, and the 8 has room for the larger ones at the ends. The fourth root has room for
+        the regular roundings of a grid.
         """
-        return min(1.0, 4 * self.n**-0.25)
+        return min(1.0, 4 * self.n**-0.25, 8 / math.sqrt(self.n) if self.is_random else 1)
+
+    @cached_property
+    def weight_rounding(self) -> float:
+        """The relative error in the square of a block's `scale`."""
+        pilot = self.pilot(_LEAST_POINTS)
+        if self.weight is None:
+            return 0.0 if pilot.scale is None else 4 * EPSILON
+        values, errors = self.weight.factor.sharp_floats(pilot.points)
+        return 2 * float(np.fmin(errors / np.abs(values), TOLERANCE).max())
 
     @property
     def block_count(self) -> int:

@@ -73,6 +73,11 @@ def evaluate_blurred(expr: Expression, x: Floats) -> Bounded:
     return Bounded(values, errors) if known.all() else Bounded(np.where(known, values, 0), np.where(known, errors, 0))
 
 
+def has_exact_constants(expr: Expression) -> bool:
+    leaves = (step.leaf for step in lower((expr,), "floats").steps if not step.args)
+    return all(leaf.names or _constant(leaf).error is EXACT for leaf in leaves)
+
+
 def compile_sharp(exprs: Sequence[Expression], names: Sequence[str]) -> Callable[..., list[Any]]:
     """As `compile_floats`, but a value that cancellation leaves with under nine digits is redone in balls."""
 

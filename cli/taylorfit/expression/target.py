@@ -11,7 +11,7 @@ from msgspec import Struct
 from taylorfit.errors import SettingError
 from taylorfit.expression.blackbox import Symbol
 from taylorfit.expression.calculus import polynomial_degree
-from taylorfit.expression.floats import TOLERANCE, evaluate
+from taylorfit.expression.floats import TOLERANCE, evaluate, has_exact_constants
 from taylorfit.expression.precise import constant_float, evaluate_balls
 from taylorfit.expression.series import taylor
 from taylorfit.expression.tree import Expression, add, number, substitute, variable
@@ -64,6 +64,11 @@ class Target(Struct, frozen=True, dict=True):
     def degree(self) -> int | None:
         """A bound on the degree, where the target is a polynomial."""
         return None if self.symbol else polynomial_degree(self.expression)
+
+    @cached_property
+    def has_exact_constants(self) -> bool:
+        """Whether float64 holds them all, so that its values err only by roundings that differ from point to point."""
+        return self.symbol is None and has_exact_constants(self.expression)
 
     def along(self, axis: int, point: Sequence[float]) -> "Target":
         """As a function of one variable, with the others held at these offsets."""

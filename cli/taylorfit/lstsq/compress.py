@@ -14,7 +14,6 @@ from flint import arb, fmpq
 from msgspec import Struct
 
 from taylorfit.data.measure import Block, Parts, Sample, compensated_sum, progress
-from taylorfit.expression.floats import TOLERANCE
 from taylorfit.lstsq.exact import Nodes
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, norm, normalised, product
 from taylorfit.polynomial.frames import UNIT
@@ -156,7 +155,7 @@ def compress(sample: Sample, edges: Floats) -> Compressed:
     kept = kept[1:, ~dense[kept[0].astype(int)]]
     first = sample.pilot(2)
     channel = next(iter(first.given), None)
-    rounding = 2 * TOLERANCE if first.scale is not None else 0.0 if first.weights is None else 4 * EPSILON
+    rounding = sample.weight_rounding + 4 * EPSILON * (first.weights is not None or first.scale is not None)
     panels = middles[dense], halves[dense], moments[:, dense]
     return Compressed(
         sample.n, *panels, kept, channel, float(square), sample.has_noise_apart, counts[dense, None], rounding

@@ -15,7 +15,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.data.measure import Block, Sample
-from taylorfit.expression.floats import TOLERANCE
 from taylorfit.lstsq.model import Geometry, Model, Projection, Solved
 from taylorfit.lstsq.tolerances import cancellation, sum_rounding
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, norm, times
@@ -102,18 +101,19 @@ def sums_from_values(sample: Sample, frame: Frame, nested: Sequence[Terms]) -> l
     # A weight magnifies the roundings of a few points, so they no longer average out.
     gain = sample.correlation.amplification if sample.correlation else norms.max(axis=1)
     share = sample.averaged_share if sample.is_plain else gain
+    # A rounded constant moves all the target's values alike.
+    is_scattered = sample.is_plain and sample.is_random and sample.target and sample.target.has_exact_constants
+    target_share = sample.averaged_share if is_scattered else 1
     found = []
     for place, terms in enumerate(nested):
         own, channels = Frame(terms, frame.axes), {}
         for name, products, squares in zip(heads, parts, parts[len(heads) :], strict=False):
             head, square = heads[name][place, : terms.count], squares[:, place]
             error = share * (_head_error(own, head, sample) + (sample.label_error if name == "labels" else 0))
-            error = error + (np.sqrt(errors) if name == "target" else 0)
-            if sample.weight:
-                error = error + 2 * TOLERANCE * np.sqrt(square)
+            error = error + (np.sqrt(errors) * target_share if name == "target" else 0)
             with ctx.workprec(own.bits + 64):
                 exact = Polynomials(own.to_powers(balls(head)))
-            size = np.sqrt(square) * cancellation(name, sample.n)
+            size = np.sqrt(square) * cancellation(name, sample)
             channels[name] = Channel(exact, 0, products[:, place, : terms.count], square, size, error)
         apart = noise_gram if sample.has_noise_apart else None
         found.append(Sums(own, gram, norms[:, : terms.count], channels, cross[:, place], noise_gram=apart))

@@ -6,6 +6,7 @@ only what is left: in double-doubles for a long table, and in balls for many ter
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from flint import arb, ctx
@@ -31,7 +32,7 @@ _DOUBLES_AT_ONCE = 4096
 
 
 def sums_from_moments(sample: Sample, expansion: ChebyshevSeries, nested: Sequence[Terms], box: Box) -> list[Sums]:
-    """The sums of a plain sample in one variable, for a target that this Chebyshev series resolves.
+    """The sums of a drawn sample in one variable, for a target that this Chebyshev series resolves.
 
     Products of Chebyshev polynomials are sums of them, so the means of T_k(x) hold the Gram matrix and the tail's sums
     for every degree. The target is never evaluated at the points.
@@ -39,22 +40,24 @@ def sums_from_moments(sample: Sample, expansion: ChebyshevSeries, nested: Sequen
     length, top = len(expansion.coefficients), max(terms.degree for terms in nested)
     parts = [_split(expansion, terms) for terms in nested]
     squares = [_square(tail) for _, tail, _ in parts]
-    count = max(length + top, *map(len, squares))
-    moments, noise_products, noise_square = _moments(sample, expansion.axis, count, length)
+    count = max(length + top, 2 * top + 1, *map(len, squares))
+    moments, noise = _moments(sample, expansion.axis, count, length)
     products = products_from_moments(moments, top + 1, length)
-    gram = products[..., : top + 1].copy()
+    gram, rms_weight = products[..., : top + 1].copy(), np.sqrt(moments[:, :1])
+    noise_gram = products_from_moments(noise.moments, top + 1, top + 1) if noise and sample.weight else None
     found = []
     for terms, (head, tail, power), series in zip(nested, parts, squares, strict=True):
         count = terms.degree + 1
         own = (products.reshape(-1, length) @ tail).reshape(-1, top + 1)[:, :count]
-        size = float(np.abs(tail) @ (1 + np.arange(length) / 8))
+        size = float(np.abs(tail) @ (1 + np.arange(length) / 8)) * rms_weight[:, 0]
         square = moments[:, : len(series)] @ series
         channels, cross = {"target": Channel(head, power, own, square, size, 0.0)}, np.zeros(1)
-        if noise_products is not None:
-            zero, size = Polynomials.zero(terms.count), cancellation("noise", sample.n)
-            channels["noise"] = Channel(zero, 0, noise_products[:, :count], noise_square, size, 0.0)
-            cross = noise_products[:, :length] @ tail
-        sums = Sums(Frame(terms.completed, (expansion.axis,)), gram, np.ones((1, count)), channels, cross)
+        if noise:
+            zero, size = Polynomials.zero(terms.count), np.sqrt(noise.square) * cancellation("noise", sample)
+            channels["noise"] = Channel(zero, 0, noise.products[:, :count], noise.square, size, 0.0)
+            cross = noise.products[:, :length] @ tail
+        frame = Frame(terms.completed, (expansion.axis,))
+        sums = Sums(frame, gram, rms_weight * np.ones(count), channels, cross, noise_gram=noise_gram)
         found.append(sums if terms.is_complete else _in_powers(sums, Frame.covering(terms, box)))
     return found
 
@@ -73,7 +76,9 @@ def _in_powers(sums: Sums, frame: Frame) -> Sums:
     """The sums of chosen powers, which are combinations of the complete terms' Chebyshev polynomials."""
     change = sums.frame.change_from(frame)
     channels = {name: own._replace(products=own.products @ change) for name, own in sums.channels.items()}
-    return Sums(frame, change.T @ sums.gram @ change, np.abs(change).sum(axis=0)[None], channels, sums.cross)
+    noise_gram = None if sums.noise_gram is None else change.T @ sums.noise_gram @ change
+    gram, norms = change.T @ sums.gram @ change, sums.norms @ np.abs(change)
+    return Sums(frame, gram, norms, channels, sums.cross, noise_gram=noise_gram)
 
 
 def _square(series: Floats) -> Floats:
@@ -84,8 +89,16 @@ def _square(series: Floats) -> Floats:
     return square[: np.flatnonzero(np.abs(square) >= 2.0**-56 * square[0])[-1] + 1] if square[0] else square[:1]
 
 
-def _moments(sample: Sample, axis: Chebyshev, count: int, noise_count: int) -> tuple[Floats, Floats | None, Floats]:
-    """The means of T_k for k below `count`, of noise · T_k for k below `noise_count`, and of noise².
+class _NoiseMoments(NamedTuple):
+    products: Floats
+    """The means of w²·noise·T_k."""
+    square: Floats
+    moments: Floats
+    """Those of w⁴·T_k, for `Sums.noise_gram`."""
+
+
+def _moments(sample: Sample, axis: Chebyshev, count: int, noise_count: int) -> tuple[Floats, _NoiseMoments | None]:
+    """The means of w²·T_k for k below `count`, and the noise's for k below `noise_count`. w is the weight, or 1.
 
     Baby steps T_i and giant steps T_js give them all, as T_{js+i} = 2·T_js·T_i − T_{js−i}: O(√count) work a point.
     """
@@ -94,21 +107,29 @@ def _moments(sample: Sample, axis: Chebyshev, count: int, noise_count: int) -> t
 
     def gather(block: Block, draws: slice) -> tuple[Floats, ...]:
         baby = axis.values(block.points[0], stride)
-        giant = UNIT.values(baby[stride], giants - 1)
-        plain = giant.transpose(1, 0, 2) @ baby.transpose(1, 2, 0)
+        giant = block.whiten(block.whiten(UNIT.values(baby[stride], giants - 1)))
+
+        def with_baby(rows: Floats) -> Floats:
+            return rows.transpose(1, 0, 2) @ baby.transpose(1, 2, 0)
+
+        plain = with_baby(giant)
         if (noise := block.given.get("noise")) is None:
             return (plain,)
-        square = np.vecdot(noise, noise)
+        twice_weighted = plain if block.scale is None else with_baby(giant * block.scale**2)
         if block.points.shape[1] < len(noise):
             pairs = (giant[:noisy_giants] * baby[None, :, 0]).reshape(-1, baby.shape[-1])
-            return plain, (noise @ pairs.T).reshape(-1, noisy_giants, stride + 1), square
-        giant[:noisy_giants] *= noise
-        return plain, giant[:noisy_giants].transpose(1, 0, 2) @ baby.transpose(1, 2, 0), square
+            noisy = (noise @ pairs.T).reshape(-1, noisy_giants, stride + 1)
+        else:
+            noisy = with_baby(np.multiply(giant[:noisy_giants], noise, out=giant[:noisy_giants]))
+        noise = block.whiten(noise)
+        return plain, noisy, np.vecdot(noise, noise), twice_weighted
 
     plain, *noise = sample.mean_of(gather, width=stride + giants + 3)
+    moments = moments_from_pairs(plain)
     if not noise:
-        return moments_from_pairs(plain), None, np.zeros(1)
-    return moments_from_pairs(plain), moments_from_pairs(noise[0]), noise[1]
+        return moments, None
+    apart = moments_from_pairs(noise[2]) if sample.weight else moments
+    return moments, _NoiseMoments(moments_from_pairs(noise[0]), noise[1], apart)
 
 
 def ball_refinement(sample: Sample, target: Target | None, fit: Projection, bits: int) -> Sums:

@@ -26,7 +26,7 @@ from taylorfit.lstsq.residual import breakpoints_within, chebyshev_series
 from taylorfit.lstsq.sampled import sampled_limits
 from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, sums_from_moments
 from taylorfit.lstsq.tolerances import Accuracy, averaging
-from taylorfit.lstsq.whitened import whitened_sums
+from taylorfit.lstsq.whitened import can_whiten, whitened_sums
 from taylorfit.polynomial.balls import Floats, norm
 from taylorfit.polynomial.batch import Estimate, Polynomials, pick
 from taylorfit.polynomial.fit import equal_rows, gathered
@@ -35,6 +35,8 @@ from taylorfit.polynomial.terms import Indices, Terms
 
 Projections = dict[Model, Projection]
 _FIRST_DRAW = Datasets(np.zeros(1, np.intp), np.zeros(1))
+_MANY_DRAWS = 20
+"""With so many, solving every model twice would cost more than whitening them all."""
 
 
 def solve(
@@ -87,23 +89,35 @@ def _in_floats(sample: Sample, box: Box, models: Sequence[Model], accuracy: Accu
 
 
 def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accuracy) -> Projections:
-    """One more float64 pass over all the draws is far quicker than exact solves for more than a few of them."""
+    """A second, whitened pass in float64 is far quicker than exact solves, unless the sample is lone and small."""
     draws = np.arange(len(sample.draws))
 
     def fits_from(sums: dict[Model, Sums]) -> Projections:
         fits = solve_sums(sample, draws, list(sums.items()))
         return {model: _with_known_parts(fit, model, sample) for model, fit in zip(sums, fits, strict=True)}
 
-    able = [model for model in sums if not model.least_norm]
-    is_repeated = not sample.is_constant and max(len(draws), accuracy.repeats) >= 4
-    if not (able and is_repeated and sample.is_plain and sample.target):
+    def is_short(model: Model) -> bool:
+        return accuracy.unmet(model, fits[model], sample).sum() >= 0.005 * len(draws)
+
+    def shortfall(model: Model, fit: Projection) -> float:
+        return float(np.log1p(accuracy.shortfall(model, fit, sample)).sum())
+
+    able = [model for model in sums if not (model.least_norm or accuracy.is_cheap(model.terms, sample))]
+    if not able or not can_whiten(sample):
         return fits_from(sums)
-    # The others need that pass only if the most terms do, without a ridge or with the strongest.
-    able.sort(key=lambda model: (model.terms.count, model.ridge))
-    hardest = {bool(model.ridge): model for model in able}.values()
-    fits = fits_from({model: sums[model] for model in hardest})
-    if any(accuracy.unmet(model, fit, sample).sum() >= 0.005 * len(draws) for model, fit in fits.items()):
-        fits = fits_from(whitened_sums(sample, box, {model: sums[model] for model in able}, accuracy.repeats))
+    if len(draws) < _MANY_DRAWS:
+        fits = fits_from(sums)
+        short = list(filter(is_short, able))
+    else:
+        # The others need that pass only if the most terms do, without a ridge or with the strongest.
+        able.sort(key=lambda model: (model.terms.count, model.ridge))
+        fits = fits_from({model: sums[model] for model in {bool(model.ridge): model for model in able}.values()})
+        short = able if any(map(is_short, fits)) else []
+    if short:
+        again = fits_from(whitened_sums(sample, box, {model: sums[model] for model in short}, accuracy.repeats))
+        for model, fit in again.items():
+            if model not in fits or shortfall(model, fit) < shortfall(model, fits[model]):
+                fits[model] = fit
     return fits | fits_from({model: own for model, own in sums.items() if model not in fits})
 
 
@@ -111,7 +125,8 @@ def _sums(sample: Sample, box: Box, nested: Sequence[Terms]) -> list[Sums]:
     top = max(nested, key=lambda terms: terms.degree)
     # Far from the center, the powers that chosen terms leave out would make a huge tail.
     is_near = top.is_complete or box[0][0] <= 0 <= box[0][1]
-    is_simple = top.variables == 1 and is_near and sample.is_plain and not sample.is_decimal
+    is_simple = top.variables == 1 and is_near and not sample.is_decimal
+    is_simple &= not (sample.weight and sample.weight.beside_center)
     if is_simple and sample.target and (series := chebyshev_series(sample.target, *box[0], top.degree)):
         return sums_from_moments(sample, series, nested, box)
     return sums_from_values(sample, Frame.covering(top, box), nested)
@@ -151,7 +166,7 @@ class _Retry(Struct, frozen=True):
             short = {model: fits[model] for model in pending}
             for model, fit in solve_exactly(nodes, self.sample, self._target_for(pending), short, bits).items():
                 fits[model] = _best_of(_with_known_parts(fit, model, self.sample), fits[model])
-            if all(self._is_met(model, fits[model]) for model in pending):
+            if not (pending := [model for model in pending if not self._is_met(model, fits[model])]):
                 break
         return fits
 

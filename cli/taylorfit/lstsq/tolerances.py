@@ -70,12 +70,22 @@ def sum_rounding(sample: Sample, degree: int) -> float:
     Adding up costs a few units. Chebyshev's recurrence errs as k² at the ends, but that averages out as 1/√n.
     """
     whitening = sample.correlation.condition if sample.correlation else 0
-    return EPSILON * (8 + degree / 2 + (degree + 1) ** 2 / math.sqrt(sample.n) + 8 * whitening)
+    return EPSILON * (8 + degree / 2 + (degree + 1) ** 2 / math.sqrt(sample.n) + 8 * whitening) + sample.weight_rounding
 
 
-def cancellation(channel: str, n: int) -> float:
-    """How large a channel's sums, and so their roundings, are beside its values. Random signs leave about 1/√n."""
-    return min(1.0, 16 / math.sqrt(n)) if channel == "noise" else 1.0
+def cancellation(channel: str, sample: Sample, unevenness: Floats | None = None) -> Floats | float:
+    """How large a channel's sums, and so their roundings, are beside its values.
+
+    Random signs leave about 1/√n. Noise has them, and so has a residual at random points. Under a weight w that
+    is multiplied by its `unevenness`, √mean(w⁴)/mean(w²), and a rounded constant in w errs with no such signs.
+    """
+    if channel != "noise" and not sample.is_random:
+        return 1.0
+    if sample.weight is None:
+        return min(1.0, 16 / math.sqrt(sample.n))
+    if unevenness is None or not sample.weight.factor.has_exact_constants:
+        return 1.0
+    return np.minimum(1.0, 16 * unevenness / math.sqrt(sample.n))
 
 
 def averaging(repeats: int) -> float:
@@ -131,14 +141,14 @@ class Accuracy(Struct, frozen=True):
     def to_redo(self, fits: Mapping[Model, Projection], sample: Sample) -> dict[Model, Flags]:
         """For each model, the draws whose fits have too few digits: the worst of them, if time is short."""
         # Where it is cheap, a file's decimals are always taken exactly, and so are the two fits that ridge tells apart.
-        cheap = (model for model in fits if self._is_cheap(model.terms, sample))
+        cheap = (model for model in fits if self.is_cheap(model.terms, sample))
         always = {model.terms for model in cheap if model.ridge or sample.is_decimal}
         chosen = {}
         for model, fit in fits.items():
             if model.least_norm:
                 chosen[model] = np.ones(len(sample.draws), bool)  # its Gram matrix is singular
                 continue
-            shortfall = self._shortfall(model, fit, sample) + 2 * (model.terms in always)
+            shortfall = self.shortfall(model, fit, sample) + 2 * (model.terms in always)
             cost = self._cost(model, sample) / (self.repeats if sample.is_constant else 1)
             flags = self._too_short(shortfall)
             if cost > (self.seconds_for(fit) if sample.correlation else self.seconds):
@@ -149,7 +159,7 @@ class Accuracy(Struct, frozen=True):
 
     def unmet(self, model: Model, fit: Projection, sample: Sample) -> Flags:
         """Which draws have too few digits."""
-        return self._too_short(self._shortfall(model, fit, sample))
+        return self._too_short(self.shortfall(model, fit, sample))
 
     def _too_short(self, shortfall: Floats) -> Flags:
         """Of repeats, only the mean must be right: the fewest draws are picked that leave it so."""
@@ -159,13 +169,13 @@ class Accuracy(Struct, frozen=True):
         kept = np.searchsorted(np.cumsum(ordered), len(ordered), "right")
         return shortfall >= np.append(ordered, np.inf)[kept]
 
-    def _shortfall(self, model: Model, fit: Projection, sample: Sample) -> Floats:
+    def shortfall(self, model: Model, fit: Projection, sample: Sample) -> Floats:
         """For each draw, the greatest ratio of an error to what it may be."""
         ratios = (self._ratio(*check) for check in self._checks(model, fit, sample))
         return reduce(np.maximum, ratios, np.zeros(len(sample.draws)))
 
     def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
-        is_cheap, references = self._is_cheap(model.terms, sample), self.references.get(model.terms, ())
+        is_cheap, references = self.is_cheap(model.terms, sample), self.references.get(model.terms, ())
         wanted = _OF_DECIMALS if sample.is_decimal else _WHERE_CHEAP if is_cheap else _OF_A_PART
         for_gaps = _OF_GAPS_WHERE_CHEAP if is_cheap else _OF_GAPS
         nothing = 0.0 if is_cheap else _OF_LABEL_SIZE * sample.label_size
@@ -199,7 +209,7 @@ class Accuracy(Struct, frozen=True):
         worst = np.nan_to_num(errors / np.abs(values)).argmax(axis=0)[None]
         return Estimate(np.take_along_axis(values, worst, 0)[0], np.take_along_axis(errors, worst, 0)[0])
 
-    def _is_cheap(self, terms: Terms, sample: Sample) -> bool:
+    def is_cheap(self, terms: Terms, sample: Sample) -> bool:
         return self.repeats == 1 and raw_seconds(sample, terms) <= _CHEAP_SECONDS
 
     def _cost(self, model: Model, sample: Sample) -> float:

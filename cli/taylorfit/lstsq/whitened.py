@@ -1,4 +1,4 @@
-"""The Gram method's sums in each draw's own orthonormal basis, for many draws whose points are ill-conditioned.
+"""The Gram method's sums in each draw's own orthonormal basis, where the points are ill-conditioned.
 
 This is Cholesky QR with a preconditioner. Any matrix W makes a basis q = W·φ, and a W that roughly whitens the Gram
 matrix makes one in which float64 loses nothing. Only W·φ and the way back to powers, M·Wᵀ, cancel, and these two
@@ -30,8 +30,14 @@ _SUM_ROUNDING = 8 * EPSILON
 """As `sum_rounding`, for a basis whose values are rounded only once."""
 
 
+def can_whiten(sample: Sample) -> bool:
+    """It takes a drawn sample of a formula, whose residual can be evaluated without cancellation."""
+    has_pole = sample.weight and sample.weight.beside_center
+    return sample.target is not None and not (sample.target.symbol or sample.is_decimal or has_pole)
+
+
 def whitened_sums(sample: Sample, box: Box, plain: dict[Model, Sums], repeats: int) -> dict[Model, Sums]:
-    """Each model's sums again, for a plain drawn sample. The `plain` ones share a Gram matrix, and give the heads."""
+    """Each model's sums again. The `plain` ones share a Gram matrix, and give the heads."""
     top = max(plain.values(), key=lambda sums: sums.frame.terms.count)
     whitening = _whitening(sample, top.frame, top.gram)
     ridged: dict[Terms, list[Model]] = {}
@@ -60,10 +66,8 @@ def whitened_sums(sample: Sample, box: Box, plain: dict[Model, Sums], repeats: i
 
 
 def _head(sums: Sums) -> Polynomials:
-    """A pilot fit may be wild away from its own draw's points, so it is moved to the fit of all the draws together."""
+    """The first pass's head, moved to the fit of all the draws together, which leaves the least to round."""
     channel, count = sums.channels["target"], sums.frame.terms.count
-    if not np.any(channel.point_error):
-        return channel.head  # that of a series
     root = np.nan_to_num(_damped_root(sums.gram[:, :count, :count].mean(axis=0)[None])[0])
     step = np.ldexp(root.T @ (root @ channel.products.mean(axis=0)), channel.power)
     with ctx.workprec(sums.frame.bits + 64):
@@ -81,7 +85,7 @@ def _whitening(sample: Sample, frame: Frame, gram: Floats) -> Floats:
         first = whitening[rough]
 
         def gather(block: Block, draws: slice) -> tuple[Floats]:
-            basis = first[draws] @ frame.values(block.points).swapaxes(0, 1)
+            basis = first[draws] @ block.whiten(frame.values(block.points)).swapaxes(0, 1)
             return (basis @ basis.mT,)
 
         whitening[rough] = _damped_root(sample.only(rough).mean_of(gather, width=2 * count)[0]) @ first
@@ -110,47 +114,66 @@ def _sums(
     share: float,
 ) -> list[Sums]:
     """One pass, for heads whose terms each lead the frame's. `share` of the errors will be left in the mean."""
-    pilot, axis, count = sample.pilot(64), frame.axes[0], frame.terms.count
-    line = axis if frame.terms.variables == 1 and isinstance(axis, Chebyshev) else None
+    pilot, count, is_line = sample.pilot(64), frame.terms.count, frame.terms.variables == 1
     powers = np.frexp(np.abs(_at(residuals, pilot.points)).max(axis=-1)[0])[1]
     parts = doubles.row_parts(whitening)
 
     def gather(block: Block, draws: slice) -> tuple[Floats, ...]:
-        if line:
-            high, low = doubles.chebyshev(block.points[0], line.middle, line.stretch, count - 1)
-            high, low = high.swapaxes(0, 1), low.swapaxes(0, 1)
+        if is_line:
+            high, low = _split_values(frame, block.points[0])
             basis = parts[0][draws] @ high + (parts[1][draws] @ high + whitening[draws] @ low)
         else:
             basis = whitening[draws] @ frame.values(block.points).swapaxes(0, 1)
         left = np.ldexp(-_at(residuals, block.points), -powers[:, None])
-        sums = basis @ basis.mT, left @ basis.mT, np.vecdot(left, left)
-        if (noise := block.given.get("noise")) is None:
+        weight_sums = np.zeros((len(basis), 2))
+        if block.scale is not None:
+            basis, left, square = basis * block.scale[:, None], left * block.scale[:, None], block.scale**2
+            weight_sums = np.column_stack([square.sum(axis=1), np.vecdot(square, square)])
+        sums = weight_sums, basis @ basis.mT, left @ basis.mT, np.vecdot(left, left)
+        if "noise" not in block.given:
             return sums
-        return *sums, (noise[:, None] @ basis.mT)[:, 0], np.vecdot(noise, noise), np.vecdot(left, noise[:, None])
+        noise = block.whiten(block.given["noise"])
+        apart = sums[1] if block.scale is None else (basis * square[:, None]) @ basis.mT
+        return *sums, (noise[:, None] @ basis.mT)[:, 0], np.vecdot(noise, noise), np.vecdot(left, noise[:, None]), apart
 
     width = max(own.frame.terms.count for own in residuals) // 4 + 3 * count
-    gram, products, squares, *noise = sample.mean_of(gather, width)
+    weight_means, gram, products, squares, *noise = sample.mean_of(gather, width)
     norms = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
-    value_error = _rounding(frame, whitening) * (2 * doubles.GAIN * count if line else 1)
+    value_error = _rounding(frame, whitening) * (2 * doubles.GAIN * count if is_line else 1)
     with ctx.workprec(frame.bits):
         to_powers, power_error = doubles.times_transposed(doubles.of_balls(frame.exact_scaled_matrix()), whitening)
 
-    # At random points the roundings are independent, and leave 1/√n. The 8 has room for the larger ones at the ends.
-    left_over = min(sample.averaged_share, 8 / math.sqrt(sample.n) if sample.is_random else 1)
+    # An error in the values counts with the weight w, and averages out only over n·mean(w²)²/mean(w⁴) points.
+    rms_weight = unevenness = np.ones(1)
+    if sample.weight:
+        rms_weight, unevenness = np.sqrt(weight_means[:, 0]), np.sqrt(weight_means[:, 1]) / weight_means[:, 0]
+    left_over = np.minimum(sample.averaged_share * unevenness, 1) * rms_weight
     found = []
     for place, ((plain, head), residual, power) in enumerate(zip(heads, residuals, powers.tolist(), strict=True)):
         own, square = slice(plain.frame.terms.count), squares[:, place]
         scattered = 2 * (residual.noise + _rounding(residual.frame, residual.coefficients)) * left_over
         # The target's own coefficients are rounded alike in every draw, and no averaging reduces that.
-        error = np.ldexp(scattered + EPSILON * norm(residual.coefficients) / share, -power)
-        channels = {"target": Channel(head, power, products[:, place, own], square, np.sqrt(square), error)}
+        error = np.ldexp(scattered + EPSILON * norm(residual.coefficients) * rms_weight / share, -power)
+        size = np.sqrt(square) * cancellation("target", sample, unevenness)
+        channels = {"target": Channel(head, power, products[:, place, own], square, size, error)}
         if noise:
-            zero, size = Polynomials.zero(own.stop), cancellation("noise", sample.n)
+            zero, size = Polynomials.zero(own.stop), np.sqrt(noise[1]) * cancellation("noise", sample, unevenness)
             channels["noise"] = Channel(zero, 0, noise[0][:, own], noise[1], size, 0.0)
-        rounding = _SUM_ROUNDING + 2 * left_over * (value_error / norms)[:, own].max(axis=1)
+        rounding = _SUM_ROUNDING + sample.weight_rounding + 2 * left_over * (value_error / norms)[:, own].max(axis=1)
         basis = Basis(whitening[:, own, own], to_powers[:, own, own], power_error[:, own, own], rounding, plain.gram)
-        found.append(Sums(plain.frame, gram, norms[:, own], channels, noise[2][:, place] if noise else 0.0, basis))
+        cross, apart = (noise[2][:, place], noise[3] if sample.weight else None) if noise else (0.0, None)
+        found.append(Sums(plain.frame, gram, norms[:, own], channels, cross, basis, apart))
     return found
+
+
+def _split_values(frame: Frame, x: Floats) -> doubles.Double:
+    """A frame in one variable, (K, terms, m), with extra bits."""
+    (axis,), terms = frame.axes, frame.terms
+    if isinstance(axis, Chebyshev):
+        high, low = doubles.chebyshev(x, axis.middle, axis.stretch, terms.degree)
+    else:
+        high, low = (own[terms.places] for own in doubles.powers(np.ldexp(x, -axis.scale), terms.degree))
+    return high.swapaxes(0, 1), low.swapaxes(0, 1)
 
 
 def _at(residuals: Sequence[Residual], points: Floats) -> Floats:

@@ -73,16 +73,29 @@ def times_transposed(left: Double, right: Floats) -> tuple[Floats, Floats]:
 
 def chebyshev(x: Floats, middle: float, stretch: float, degree: int) -> Double:
     """T_0 to T_degree at (x − middle) · stretch, along a new first axis: multiples of `GAIN`, and what they lack."""
-    shelf, (fraction, power) = 1.5 * 2**52 * GAIN, np.frexp(stretch)
+    fraction, power = np.frexp(stretch)
     offset, lost = (np.ldexp(part, power) for part in two_sum(x, -middle))
     t, rest = two_product(offset, fraction, halves(fraction))
-    high, low = np.empty((2, degree + 2, *x.shape))
+    return _recurrence(t, rest + lost * fraction, degree, factor=2)
+
+
+def powers(t: Floats, degree: int) -> Double:
+    """t⁰ to t^degree in the same form, for |t| ≤ 1."""
+    return _recurrence(t, 0.0, degree, factor=1)
+
+
+def _recurrence(t: Floats, rest: Floats | float, degree: int, factor: int) -> Double:
+    """pₖ₊₁ = factor·t·pₖ − (factor − 1)·pₖ₋₁ from 1 and t, where t lacks `rest`."""
+    shelf = 1.5 * 2**52 * GAIN
+    high, low = np.empty((2, degree + 2, *t.shape))
     high[0], low[0], high[1] = 1, 0, (t + shelf) - shelf
-    low[1] = (t - high[1]) + (rest + lost * fraction)
-    twice, twice_high, twice_low = 2 * t, 2 * high[1], 2 * low[1]
+    low[1] = (t - high[1]) + rest
+    step, step_high, step_low = factor * t, factor * high[1], factor * low[1]
     for k in range(1, degree):
-        exact = twice_high * high[k] - high[k - 1]
-        small = twice_low * high[k] + twice * low[k] - low[k - 1]
+        exact, small = step_high * high[k], step_low * high[k] + step * low[k]
+        if factor == 2:
+            exact -= high[k - 1]
+            small -= low[k - 1]
         np.subtract(exact + small + shelf, shelf, out=high[k + 1])
         np.add(exact - high[k + 1], small, out=low[k + 1])
     return high[: degree + 1], low[: degree + 1]

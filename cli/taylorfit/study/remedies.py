@@ -183,7 +183,8 @@ def _gap_remedies(cell: Cell, rows: Table, config: dict[str, Any], trials: _Tria
     causes = _causes(row)
     measure, now = "rmse" if cell.repeats else "gap", float(sizes[place])
     base: dict[str, Any] = {}
-    if _seconds(cell) > trials.left and _has_same_limit(cell) and causes[0] == "truncation":
+    is_truncation = causes[0] == "truncation" and row["gap_truncation"] is not None
+    if _seconds(cell) > trials.left and _has_same_limit(cell) and is_truncation:
         # The sample is too large to fit again, but truncation does not depend on it.
         assert isinstance(cell.source, Plan)
         cell = replace(cell, source=replace(cell.source, n=None), repeats=None, optimizers=(_CLOSED_FORM,))
