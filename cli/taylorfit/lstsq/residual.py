@@ -6,7 +6,7 @@ from functools import lru_cache
 from random import Random
 
 import numpy as np
-from flint import arb, arb_mat, ctx, fmpq
+from flint import arb, arb_mat, arb_poly, ctx, fmpq
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -246,8 +246,11 @@ def _exact_rest(anchor: Polynomials, frame: Frame, target: Target, box: Box) -> 
         bits = Frame.covering(frame.terms.completed, box).bits + 128
         while True:
             with ctx.workprec(bits):
-                basis = frame.terms.tensor_values([powers_of(x, frame.terms.degree) for x in exact])
-                values = coefficients @ basis - target.balls(exact)
+                if len(box) == 1:
+                    own = np.fromiter(map(arb_poly(list(frame.terms.padded(coefficients))), exact[0]), object)
+                else:
+                    own = coefficients @ frame.terms.tensor_values([powers_of(x, frame.terms.degree) for x in exact])
+                values = own - target.balls(exact)
             nearest = values[np.abs(points).sum(axis=0).argmin()]  # to the center, where a weight may have its pole
             if (
                 bits > 1200
