@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import taylorfit
+from taylorfit.commands.group import taylorfit as command
 from taylorfit.data import tables, text
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import read_data
@@ -66,6 +68,10 @@ def test_typed_dates_are_no_arithmetic(tmp_path, monkeypatch):
     (tmp_path / "d.csv").write_text(DAYS)
     config = {"name": "d", "data": "d.csv", "degree": 1}
     assert taylorfit.run(config | {"center": "2024-3-5"}, out="results").coefficients["fitted"].tolist() == [5, 1]
+    assert "11.0,12.0" in CliRunner().invoke(command, ["predict", "d", "--at", "2024-3-12", "--format", "csv"]).stdout
+    assert CliRunner().invoke(command, ["predict", "d", "--at", "03/05/2024"]).exit_code == 2
+    for arguments in (["predict", "d", "--at", "3"], ["export", "d", "--to", "python"]):
+        assert "in days from 2024-03-01" in CliRunner().invoke(command, arguments).output
     for keys in ({"center": "2024-3-5 + 1"}, {"center": "c", "parameters": {"c": "2024-03-05"}}):
         with pytest.raises(InputError, match="date"):
             taylorfit.run(config | keys)

@@ -51,14 +51,15 @@ def predict_command(
 
 def _number(option: str, text: str, clock: list[Any] | None) -> float:
     from taylorfit.config.nodes import shown
-    from taylorfit.data.times import Clock, read_time
+    from taylorfit.data.times import Clock, typed_position
     from taylorfit.expression.parser import parse
     from taylorfit.expression.precise import constant_float
 
-    if moment := read_time(text.strip()):  # and not 2024 − 3 − 1
-        if not clock or Clock(*clock).is_date != moment.is_date:
-            raise InputError(f"{option}: '{shown(text)}' is a date or time, and this result takes a number")
-        return float(Clock(*clock).position(moment))
+    try:
+        if (position := typed_position(text, Clock(*clock) if clock else None)) is not None:
+            return float(position)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
     try:
         expression = parse(text)
         value = math.nan if expression.names else constant_float(expression)

@@ -156,7 +156,7 @@ def _origin(result: Result, fit: StoredFit) -> str:
 def _range_lines(fit: StoredFit, parameters: list[str]) -> list[str]:
     lines = []
     for axis, (variable, name, ends) in enumerate(zip(fit.variables, parameters, fit.range, strict=True)):
-        remarks = [variable] * (variable != name)
+        remarks = [variable] * (variable != name) + [f"in {fit.unit}"] * bool(fit.unit)
         if fit.plan and not fit.plan.distributions[axis].is_bounded:
             remarks.append(f"the central {CENTRAL_SHARE:.1%} of its distribution")
         low, high = (repr(end).removesuffix(".0") for end in ends)

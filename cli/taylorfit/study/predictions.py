@@ -45,6 +45,8 @@ def predict(result: Result, indices: Sequence[int], asked: Sequence[Sequence[flo
     for index in indices:
         fit = run.fit(index)
         size = len(fit.variables)
+        if fit.unit:
+            notes.append(f"{fit.variables[0]} counts in {fit.unit}.")
         if fit.polynomial is None:
             notes.append("A fit has no polynomial, so its `fitted` is empty.")
         if is_inverse and size > 1:

@@ -25,6 +25,7 @@ from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
+from taylorfit.study.facts import input_unit
 from taylorfit.study.result import DistributionParts, FitBlock, FitSettings, KeptRows, PerFit, Result, Table
 
 MOST_KEPT_ROWS = 50_000
@@ -71,6 +72,8 @@ class StoredFit(Struct, frozen=True, dict=True, kw_only=True):
     seed: int
     noise: float
     data: KeptRows | None
+    unit: str = ""
+    """Of an input of dates or times, such as `days from 2024-03-01`."""
 
     @cached_property
     def terms(self) -> Terms:
@@ -135,6 +138,7 @@ class StoredRun:
             seed=int(settings.seed[index]),
             noise=settings.noise[index],
             data=settings.data[index],
+            unit=input_unit(self.result.facts),
         )
         blocks = self.result.blocks or _format_1_blocks(fit, index)
         return replace(fit, polynomial=_polynomial(blocks, index, row["status"]))

@@ -79,6 +79,7 @@ class Slice:
         self.shift = origin if self.high - self.low > 1e-4 * abs(origin) else 0.0
         if self.shift != origin:
             self.name += f" - {short(constant_text(self.widest.center[axis]), 20)}".replace("- -", "+ ")
+        self.name += f" ({self.widest.unit})" * bool(self.widest.unit)
 
     def offsets(self, low: float, high: float, least: int = 600) -> Floats:
         """Closer together toward the ends, as a polynomial's ripples are."""
