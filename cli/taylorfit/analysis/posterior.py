@@ -88,14 +88,10 @@ class Posterior(Struct, frozen=True, eq=False):
 
     def draws(self, count: int = 4096) -> Floats:
         """Series of shape (curves, count, terms), the same on every call. `count` is a multiple of 2·COMPONENTS."""
-        random, size = np.random.default_rng(0), self.mean.shape[-1]
-        components = np.arange(count // 2) % COMPONENTS
-        normal = random.standard_normal((count // 2, size + self.shared.shape[1]))
-        normal /= np.sqrt(np.mean(normal**2, axis=0))
-        freedom = self.freedom[:, components, None]
-        student = normal[:, :size] * np.sqrt(freedom / random.chisquare(freedom))
-        middle = self.base[:, None] + self.mean[:, components] @ self.basis
-        away = (self.spread[:, components] * student) @ self.basis + normal[:, size:] @ self.shared
+        size, components = self.mean.shape[-1], np.arange(count // 2) % COMPONENTS
+        student, normal = _deviates(count // 2, size, self.shared.shape[1], tuple(self.freedom.ravel().tolist()))
+        middle = (self.base[:, None] + self.mean @ self.basis)[:, components]
+        away = (self.spread[:, components] * student) @ self.basis + normal @ self.shared
         return np.concatenate([middle + away, middle - away], axis=1)
 
     @np.errstate(all="ignore")
@@ -113,6 +109,16 @@ class Posterior(Struct, frozen=True, eq=False):
         estimate = (self.base[:, None] @ rows + middle)[:, 0]
         low, high = ends * (size * unit)[:, 0]
         return Interval(estimate, estimate + np.minimum(low, 0), estimate + np.maximum(high, 0))
+
+
+@lru_cache(maxsize=2)
+def _deviates(count: int, size: int, errors: int, freedoms: tuple[float, ...]) -> tuple[Floats, Floats]:
+    """Student's for the polynomials and normal ones for the shared errors. Curves of one length have the same."""
+    random = np.random.default_rng(0)
+    normal = random.standard_normal((count, size + errors))
+    normal /= np.sqrt(np.mean(normal**2, axis=0))
+    freedom = np.reshape(freedoms, (-1, COMPONENTS))[:, np.arange(count) % COMPONENTS, None]
+    return normal[:, :size] * np.sqrt(freedom / random.chisquare(freedom)), normal[:, size:]
 
 
 # Chebyshev series on a box

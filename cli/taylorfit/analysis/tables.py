@@ -41,9 +41,10 @@ def unforeseen_end(data: DataSet, origin: float, noise: float, known: Known) -> 
     """The end row nearest the center, if the others fail to predict it. In a short table such a row cannot be told
     from a sharp turn of the curve, so the estimate follows it.
     """
-    offsets, n = data.x - origin, len(data.y)
+    n = len(data.y)
     if not _FEWEST_OTHERS < n <= _MOST_OTHERS or data.covariance is not None or data.systematic:
         return None
+    offsets = data.x - origin
     row = int(min(offsets.argmin(), offsets.argmax(), key=lambda end: abs(offsets[0, end])))
     sigma = data.sigma if data.sigma is not None else np.full(n, noise or 1.0)
     stated = np.delete(sigma, row) if data.sigma is not None or noise else None

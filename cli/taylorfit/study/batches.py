@@ -194,6 +194,8 @@ def _group_seconds(group: Group, repeats: int) -> float:
             per_epoch = point_count(cell) // size if size else 1
             steps = optimizer.steps or (optimizer.epochs or 1000) * per_epoch
             seconds += 4e-6 * steps * (1 + runs / 100)
+    if cell.wanted.derived and not isinstance(cell.source, Plan):
+        seconds += 1e-3 * len(group.cells)  # their intervals are sampled
     return seconds + runs * _run_seconds(cell)
 
 
