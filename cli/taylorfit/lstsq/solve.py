@@ -90,7 +90,7 @@ def _in_floats(sample: Sample, box: Box, models: Sequence[Model], accuracy: Accu
 
 def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accuracy) -> Projections:
     """A second, whitened pass in float64 is far quicker than exact solves, unless the sample is lone and small."""
-    draws = np.arange(len(sample.draws))
+    draws, accuracy = np.arange(len(sample.draws)), replace(accuracy, minds_chance=True)
 
     def fits_from(sums: dict[Model, Sums]) -> Projections:
         fits = solve_sums(sample, draws, list(sums.items()))

@@ -125,6 +125,8 @@ class Accuracy(Struct, frozen=True):
     """The levels at which the noise's fit will be added to the target's."""
     references: Mapping[Terms, Sequence[Polynomials]] = {}
     """The vectors that a fit's gaps are taken from: T, and L where it exists."""
+    minds_chance: bool = False
+    """Whether a mean over the repeats that is small by chance needs its digits too. That is not worth exact solves."""
 
     @property
     def seconds(self) -> float:
@@ -229,6 +231,9 @@ class Accuracy(Struct, frozen=True):
             # What must be right is the mean, which is seldom much smaller than its own standard error.
             middle = len(size) // 2
             typical = np.sort(size, axis=0)[middle] / math.sqrt(self.repeats)
-            size = np.fmax(typical, np.abs(np.sort(estimate.value, axis=0)[middle])) / averaging(self.repeats)
+            size = np.fmax(typical, np.abs(np.sort(estimate.value, axis=0)[middle]))
+            if self.minds_chance and len(estimate.value) == self.repeats:
+                size = np.fmin(size, np.abs(estimate.value.mean(axis=0)))
+            size = size / averaging(self.repeats)
         ratio = np.where((estimate.error == 0) | (floor == np.inf), 0, estimate.error / np.fmax(wanted * size, floor))
         return np.fmin(ratio if ratio.ndim == 1 else ratio.max(axis=1), 1e300)
