@@ -3,10 +3,14 @@
 On a window of half-width h, a function with a singularity at distance R has Chebyshev coefficients that fall by
 ρ = h / (R + √(R² − h²)) with each order. Reaching the noise σ takes K = log σ / log ρ orders, and a slope's error is
 about σ·K^1.5 / h. That is least near ρ = 0.2 whatever σ is, so the search is for the window with that rate.
+
+The search starts on the scale of the center, or of 1. A function on a far finer scale looks like noise or a jump from
+there. But noise is as large between neighbouring floats as anywhere, and a function's own shape is not.
 """
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,20 +21,24 @@ from taylorfit.expression.blackbox import BlackBox, chebyshev_basis
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.terms import Terms
 
-LEAST_BUDGET = 30
-"""Calls for each variable: the noise, two trial windows and as many points again."""
-DEFAULT_BUDGET = 150
-_USUAL_CALLS = 40
+_USUAL_CALLS, _MOST_POINTS = 40, 5000
 _BEST_RATE = 0.22
 _LOWEST_EXACT_RATE = 0.13
 """The estimate's series has 24 orders, and 18 of them reach float64's rounding at this rate."""
-_CLUSTER = np.array([0, -1, -0.4142, 0.3183, 0.7321, 0.9511])
-"""Uneven, so that a rounded function's steps do not line up with the points."""
+_CLUSTER = np.sin([0, -1.5, -0.43, 0.32, 0.82, 1.26])
+"""Uneven and irrational, so that neither a rounded function's steps nor a wave's crests line up with the points."""
 _CLUSTER_SHARE = 1e-5
 """Of the window: a cubic term there is near float64's rounding."""
 _TRIAL = 9
+_NODES = np.sin(np.linspace(-np.pi / 2, np.pi / 2, _TRIAL))
 _DROWNED = 100
-"""A trial window whose values span fewer times the noise than this may be far too wide, and not too narrow."""
+"""A window whose values span fewer times their scatter than this shows little of the function."""
+_RUNG, _RUNGS = math.exp(4.6), 20
+"""A finer scale is looked for in so many steps of this factor, from the cluster's width and from the center's size."""
+_ASIDE = 0.0317
+"""Of the window: how far from a center that has no value the search is made."""
+_ROUNDING_MARGIN = 3
+"""Intervals are widened so much where the noise is a rounding, which is no independent draw."""
 _DESIGNS = ((12, 150), (8, 260), (6, 330), (5, 380), (4, 320), (3, 190), (3, 260), (3, 340), (3, 440))
 """From two variables on: the order that should reach the noise, and the points that determine it."""
 
@@ -39,136 +47,246 @@ class LocalSeries(NamedTuple):
     coefficients: Floats
     """(3, terms): the estimate and its interval's ends. NaN where the function shows no such derivative."""
     noise: float
+    """NaN if too few points had a value."""
     window: Floats
     """(variables, 2), in offsets from the center."""
 
 
-def local_series(box: BlackBox, center: Floats, terms: Terms, budget: int, level: float = 0.95) -> LocalSeries:
-    """The function must be finite at the center. It is called at most `budget` times."""
-    count = len(center)
-    if count > MOST_VARIABLES:
-        raise SettingError("target", f"a function's derivatives are estimated in up to {MOST_VARIABLES} variables")
-    lines = []
-    for axis in range(count):
-        direction = np.eye(count)[:, axis, None]
-        along = lambda offsets, direction=direction: box.values(center[:, None] + direction * offsets)  # noqa: E731
-        lines.append(_Line(along, center[axis], budget if count == 1 else budget // (2 * count)))
-    if count == 1:
-        return lines[0].series(terms, level)
+def first_reach(center: Floats) -> Floats:
+    return 0.4 * np.maximum(np.abs(center), 1)
 
+
+@np.errstate(all="ignore")
+def local_series(
+    box: BlackBox, center: Floats, terms: Terms, budget: int | None = None, level: float = 0.95, reach: Floats | None = None
+) -> LocalSeries:
+    """From `budget` calls, or by default as few as will do. The search starts with the half-widths `reach`."""
+    if len(center) > MOST_VARIABLES:
+        raise SettingError("target", f"a function's derivatives are estimated in up to {MOST_VARIABLES} variables")
+    reach = first_reach(center) if reach is None else reach
+    find = _in_one_variable if len(center) == 1 else _in_several
+    # One call is kept for `check_still_works`.
+    last = box.calls + (budget or (150 if len(center) == 1 else 300 * len(center))) - 1
+    site = _Site(box, center, 0 * center, terms, level, budget is None)
+    if np.isfinite(box.values(center[:, None])).all():
+        return find(site, reach, last - box.calls + 1)
+    # A hole, as sin(x)/x has at 0, lies inside the window that is found from beside it. A singularity never does.
+    while (left := last - box.calls) > least_budget(len(center)) / 2:
+        base = center + _ASIDE * reach / np.sqrt(np.arange(1, len(center) + 1))
+        if not np.isfinite(box.values(base[:, None])).all():
+            break
+        found = find(site._replace(base=base, shift=base - center), reach, left)
+        if (found.window * [-1, 1] > np.abs(base - center)[:, None]).all() and np.isfinite(found.coefficients).any():
+            return found
+        if (reach := np.minimum(np.diff(found.window)[:, 0] / 2, reach / 4)).min() < 1e-12 * np.abs(center).max():
+            break
+    return _nothing(terms, math.nan, np.zeros((len(center), 2)))
+
+
+def least_budget(variables: int) -> int:
+    """For each variable: the noise, two trial windows and as many points again. Several need as many off the axes."""
+    return 30 if variables == 1 else 60 * variables
+
+
+def _nothing(terms: Terms, noise: float, window: Floats, value: float = math.nan) -> LocalSeries:
+    """No coefficient but the constant."""
+    return LocalSeries(np.tile(np.where(np.arange(terms.count), np.nan, value), (3, 1)), noise, window)
+
+
+class _Site(NamedTuple):
+    """What is asked, and the point that the search starts from. Offsets are from that point."""
+
+    box: BlackBox
+    base: Floats
+    shift: Floats
+    """The base less the center."""
+    terms: Terms
+    level: float
+    is_frugal: bool
+
+    def values(self, offsets: Floats) -> Floats:
+        return self.box.values(self.base[:, None] + offsets)
+
+    def line(self, axis: int, reach: float, budget: int, aside: Floats | float = 0.0) -> "_Line":
+        """Along one variable, with the others moved by `aside`."""
+        direction = np.eye(len(self.base))[axis]
+        start = (aside * (1 - direction))[:, None]
+        return _Line(lambda x: self.values(start + direction[:, None] * x), self.base[axis], reach, budget)
+
+    def nothing(self, noise: float, window: Floats) -> LocalSeries:
+        value = self.box.values((self.base - self.shift)[:, None]).item()
+        return _nothing(self.terms, noise, window + self.shift[:, None], value)
+
+    def estimated(self, offsets: Floats, values: Floats, window: Floats, checks: Floats) -> tuple[LocalSeries, float]:
+        """Also the noise, or if that is more, how far the curve misses the values at `checks`, which are known."""
+        shift = self.shift[:, None]
+        found = estimate(offsets + shift, values[None])
+        coefficients, noise = np.array(found.coefficients(self.terms.table, self.level))[:, 0], float(found.noise[0])
+        if noise < 8 * rounding(values):
+            coefficients[1:] += (_ROUNDING_MARGIN - 1) * (coefficients[1:] - coefficients[0])
+        curve, low, high = np.array(found.whole.band(checks + shift))[:, 0]
+        miss = np.max(np.abs(self.values(checks) - curve) - (high - low)) / 4
+        return LocalSeries(coefficients, noise, window + shift), max(noise, float(miss))
+
+
+def _in_one_variable(site: _Site, reach: Floats, budget: int) -> LocalSeries:
+    line, orders = site.line(0, reach[0], budget), np.arange(site.terms.count)
+    while True:
+        line.search()
+        if line.has_jump:
+            return site.nothing(0.0, line.cluster * np.array([[-1, 1]]))
+        offsets, values = line.sampled(site.is_frugal)
+        window = np.array([[offsets.min(), offsets.max()]])
+        if len(offsets) < 4:
+            return site.nothing(math.nan, window)
+        found, miss = site.estimated(offsets[None], values, window, offsets[None])
+        if line.smoothness < math.inf:
+            width, size = line.rough[-1]
+            doubt = 30 * size * (4 / width) ** orders
+            found.coefficients[1:] += [-doubt, doubt]
+            found.coefficients[:, orders > line.smoothness] = np.nan
+            return found
+        if miss <= 10 * line.blur(offsets, values):
+            return found
+        if line.spare < least_budget(1):
+            return found if _DROWNED * miss < np.ptp(values) else site.nothing(line.noise, window)
+        line.ceiling, line.reach = line.reach / 2, line.reach / 4
+
+
+def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
+    """Each axis is searched alone, and then the box that they span is sampled."""
+    count = len(reach)
     order, size = _DESIGNS[count - 2]
+    lines = [site.line(axis, reach[axis], budget // (2 * count)) for axis in range(count)]
     for line in lines:
         line.search(order)
     window, noise = np.array([line.window for line in lines]), max(line.noise for line in lines)
-    left = budget - sum(len(line.seen) for line in lines)
+    smoothness = [line.smoothness for line in lines]
+    axes = np.hstack([np.outer(unit, line.points()[0]) for unit, line in zip(np.eye(count), lines, strict=True)])
+    left = budget - sum(line.calls for line in lines)
     shares = np.random.default_rng(0).beta(0.5, 0.5, (count, min(size, left)))
+    is_first = True
     while True:
-        offsets = center[:, None] + window[:, :1] + np.diff(window) * shares - center[:, None]
-        values = box.values(center[:, None] + offsets)
+        offsets = site.base[:, None] + window[:, :1] + np.diff(window) * shares - site.base[:, None]
+        values = site.values(offsets)
         is_finite, left = np.isfinite(values), left - len(values)
-        if is_finite.sum() <= count + 1:
-            return LocalSeries(np.full((3, terms.count), np.nan), noise, window)
-        found = _estimated(offsets[:, is_finite], values[is_finite], terms, level, window)
-        # Each axis alone may be tame where the variables together are not.
-        noise = max(noise, rounding(values[is_finite]))
-        if left < len(values) or found.noise <= 5 * noise:
+        found, miss = site.nothing(math.nan, window), math.inf
+        if is_finite.sum() > count + 1 and np.diff(window).all():
+            checks = axes[:, ((window[:, :1] <= axes) & (axes <= window[:, 1:])).all(axis=0)]
+            found, miss = site.estimated(offsets[:, is_finite], values[is_finite], window, checks)
+        # The rounding of a few huge values is no excuse for missing the rest.
+        size = np.abs(values[is_finite])
+        blur = max(noise, rounding(values[is_finite][size <= 1e3 * np.median(size)])) if len(size) else noise
+        if miss <= 5 * blur:
             break
-        window = window * np.clip((noise / found.noise) ** (1 / order) / 2, 0.03, 0.5)
-    found.coefficients[:, (terms.table > [line.smoothness for line in lines]).any(axis=1)] = np.nan
+        if left < len(values):
+            if miss < math.inf == min(smoothness) and _DROWNED * miss > np.median(np.abs(size - np.median(size))) * 10:
+                return site.nothing(noise, window)
+            break
+        # An axis may be tame where the variables together are not: exp(a·10⁶)·b is 0 all along a.
+        before, allowance = window.copy(), (left - len(values)) // count
+        for axis in range(count) if is_first and allowance >= least_budget(1) else ():
+            line = site.line(axis, np.abs(window[axis]).max(), allowance, window @ [0.31, 0.69])
+            if math.isfinite(line.value):
+                line.search(order)
+                if line.smoothness == math.inf and line.window[0] < line.window[1]:
+                    window[axis] = np.clip(line.window, *window[axis])
+            left -= line.calls
+        if (np.diff(window) >= np.diff(before) / 4).all():
+            window = before * np.clip((blur / miss) ** (1 / order) / 2, 0.03, 0.5)
+        is_first = False
+    found.coefficients[:, (site.terms.table > smoothness).any(axis=1)] = np.nan
     return found
 
 
 def rounding(values: Floats) -> float:
     """The RMS error of the largest value, if all are float32s, or printed with few digits, or else just float64s."""
     size, distinct = float(np.abs(values).max()), np.unique(values).tolist()
+    found = [size * EPSILON / 2]
     if len(distinct) >= 4:
         if (values.astype(np.float32) == values).all():
-            return size * 2.0**-25
+            found.append(size * 2.0**-25)
         digits = max(len(f"{abs(value):.14e}".partition("e")[0].rstrip("0")) - 1 for value in distinct)
         if digits <= 13:
-            return 10.0 ** (math.floor(math.log10(size)) + 1 - digits) / math.sqrt(12)
-    return size * EPSILON / 2
-
-
-def _estimated(offsets: Floats, values: Floats, terms: Terms, level: float, window: Floats) -> LocalSeries:
-    found = estimate(offsets, values[None])
-    coefficients = np.array(found.coefficients(terms.table, level))[:, 0]
-    # An order that the series does not reach comes back as exactly 0 ± 0.
-    coefficients[:, (terms.table.sum(axis=1) > found.near.order)] = np.nan
-    return LocalSeries(coefficients, float(found.noise[0]), window)
+            found.append(10.0 ** (math.floor(math.log10(size)) + 1 - digits) / math.sqrt(12))
+    return max(found)
 
 
 class _Line:
-    """The function along one variable, in offsets from the center."""
+    """The function along one variable, in offsets from a point where it has a value."""
 
-    def __init__(self, values: Callable[[Floats], Floats], center: float, budget: int) -> None:
+    def __init__(self, values: Callable[[Floats], Floats], center: float, reach: float, budget: int) -> None:
         self._values, self._center, self._budget = values, center, budget
-        self.seen: dict[float, float] = {}
-        self.reach = self._widest = 0.4 * max(abs(center), 1)
-        self.window, self.noise, self.smoothness = (-self.reach, self.reach), 0.0, math.inf
-        self._cluster, self._ceiling = math.inf, math.inf
-        self._has_jump = self._is_noise_checked = False
-        self._rough: list[tuple[float, float]] = []
+        self._known: dict[float, float] = {}
+        self._seen: dict[float, float] = {}
+        """What the estimate is made from: not points so close that a rounded function repeats one error at all."""
+        self.value = self._at(np.zeros(1)).item()
+        self.reach = self._widest = reach
+        self.window, self.noise, self.smoothness = (-reach, reach), 0.0, math.inf
+        self.cluster, self.ceiling = math.inf, math.inf
+        self.has_jump = False
+        self.rough: list[tuple[float, float]] = []
         """The reach and the last coefficients' size, of each window that was too wide."""
 
-    def series(self, terms: Terms, level: float) -> LocalSeries:
-        while True:
-            self.search()
-            if self._has_jump:
-                value = np.where(np.arange(terms.count), np.nan, self.seen[0.0])
-                return LocalSeries(np.tile(value, (3, 1)), 0.0, self._cluster * np.array([[-1, 1]]))
-            # Points beyond the usual number are of use against noise alone, and are taken only if asked for.
-            spare = self._budget - len(self.seen)
-            least = 10 if self.noise > 1e-9 * abs(self.seen[0.0]) else 16
-            size = spare if self._budget != DEFAULT_BUDGET else max(_USUAL_CALLS - len(self.seen), least)
-            if size := min(size, spare, 1000):
-                self._at(self._spread(np.cos(np.pi * (np.arange(size) + 0.5) / size)))
-            offsets, values = self._within(self.window)
-            if len(offsets) < 4:
-                return LocalSeries(np.full((3, terms.count), np.nan), math.nan, np.array([self.window]))
-            found = _estimated(offsets[None], values, terms, level, np.array([self.window]))
-            is_followed = found.noise <= 10 * max(self.noise, rounding(values), self._jitter(offsets, values))
-            if is_followed or self.smoothness < math.inf or self._budget - len(self.seen) < LEAST_BUDGET:
-                break
-            self._ceiling, self.reach = self.reach / 2, self.reach / 4
-        if self.smoothness < math.inf:
-            doubt = 30 * self._rough[-1][1] * (4 / self._rough[-1][0]) ** np.arange(terms.count)
-            found.coefficients[1:] += [-doubt, doubt]
-            found.coefficients[:, np.arange(terms.count) > self.smoothness] = np.nan
-        return found
+    @property
+    def calls(self) -> int:
+        return len(self._known)
+
+    @property
+    def spare(self) -> int:
+        return self._budget - self.calls
+
+    def sampled(self, is_frugal: bool) -> tuple[Floats, Floats]:
+        """The window's points, once it is filled. More than the usual number help against noise alone."""
+        least = 10 if self.noise > 1e-9 * abs(self.value) else 16
+        size = max(_USUAL_CALLS - len(self._seen), least) if is_frugal else self.spare
+        if (size := min(size, self.spare, _MOST_POINTS)) > 0:
+            self._at(self._spread(np.cos(np.pi * (np.arange(size) + 0.5) / size)))
+        return self.points()
+
+    def points(self) -> tuple[Floats, Floats]:
+        offsets, values = np.array(list(self._seen.items())).T
+        low, high = self.window
+        slack = 1e-3 * (high - low)
+        kept = (offsets >= low - slack) & (offsets <= high + slack) & np.isfinite(values)
+        return offsets[kept], values[kept]
+
+    def blur(self, offsets: Floats, values: Floats) -> float:
+        return max(self.noise, self._rounding(offsets, values))
 
     def search(self, order: int | None = None) -> None:
         """Sets `window`, and `smoothness` if none is resolved. `order` asks that so many orders reach the noise."""
         floor, growths, reserve = 0.0, 0, 0 if order else 8
-        least = max(1e-12 * abs(self._center), 1e-13 * min(abs(self._center) or 1, 1))
-        rate = math.inf
-        while len(self.seen) + _TRIAL + reserve + 5 * self._needs_noise() <= self._budget or not self.seen:
-            if self._needs_noise():
-                self._measure_noise(_CLUSTER_SHARE * self.reach)
-            if self._has_jump:
+        if self.cluster == math.inf:
+            self._measure_noise()
+            self._find_scale()
+        least, rate = max(1e-12 * abs(self._center), 1e-13 * min(abs(self._center) or 1, self._widest)), math.inf
+        self.window = (-self._side(-1), self._side(1))
+        while self.has_jump or self.spare >= _TRIAL + reserve + 5 * self._needs_noise():
+            if self._needs_noise() and not self.has_jump:
+                self._measure_noise()
+            if self.has_jump:
                 self.smoothness = 0
                 return
             self.window = (-self._side(-1), self._side(1))
             if self.window[0] == self.window[1]:
                 is_defined = False
             else:
-                offsets = self._spread(np.sin(np.linspace(-np.pi / 2, np.pi / 2, _TRIAL)))
+                offsets = self._spread(_NODES)
                 is_defined = bool(np.isfinite(values := self._at(offsets)).all())
             if not is_defined:
                 self.reach /= 2 if self.window[0] < self.window[1] else 16
                 if self.reach < least:
                     break
                 continue
-            if np.ptp(values) < _DROWNED * self.noise and self._is_noise_a_feature():
-                continue
             rate, factor, tail = self._judge(offsets, values, order)
             if factor < 0.75:
-                self._ceiling = self.reach
-                self._rough.append((self.reach, tail))
-                factor /= 4 ** min(len(self._rough) - 1, 2) if not floor and rate > 0.3 else 1
+                self.ceiling = self.reach
+                self.rough.append((self.reach, tail))
+                factor /= 4 ** min(len(self.rough) - 1, 2) if not floor and rate > 0.3 else 1
             elif order and tail <= 2 * self.noise + rounding(values) and self.reach >= self._widest:
                 return  # a straight axis does not say that the variables' products are tame far out
-            elif factor > 1.5 and growths < 5 and self._ceiling > 2 * self.reach:
+            elif factor > 1.5 and growths < 5 and self.ceiling > 2 * self.reach:
                 floor, growths = self.reach, growths + 1
             else:
                 return
@@ -178,23 +296,23 @@ class _Line:
                 self.reach = max(wanted, floor)
                 self.window = (-self._side(-1), self._side(1))
                 return
-            self.reach = wanted if floor < wanted < self._ceiling else math.sqrt(floor * self._ceiling)
+            self.reach = wanted if floor < wanted < self.ceiling else math.sqrt(floor * self.ceiling)
             if self.reach < least:
                 break
         if floor:
             self.reach = floor
             self.window = (-self._side(-1), self._side(1))
-        elif len(self._rough) > 2 and rate > _BEST_RATE:
+        elif len(self.rough) > 2 and rate > _BEST_RATE:
             # What a polynomial cannot follow shrinks as h^γ, and the derivatives below γ exist.
-            (wide, large), (narrow, small) = self._rough[-2:]
+            (wide, large), (narrow, small) = self.rough[-2:]
             self.smoothness = math.floor(math.log(large / small) / math.log(wide / narrow) - 0.3)
 
     def _judge(self, offsets: Floats, values: Floats, order: int | None) -> tuple[float, float, float]:
         """The rate ρ on a trial window, the factor that would bring it to the best, and the last coefficients' size."""
-        low, high = self.window
-        basis = chebyshev_basis(Terms.up_to(_TRIAL - 1), (offsets[None] - low) / (high - low) * 2 - 1)
-        sizes = np.maximum.accumulate(np.abs(np.linalg.solve(basis.T, values))[::-1])[::-1]
-        noise = 2 * max(self.noise, rounding(values), self._jitter(offsets, values), 1e-300)
+        sizes = _envelope(offsets, values)
+        noise = 2 * max(self.blur(offsets, values), 1e-300)
+        if (span := float(np.ptp(self.points()[1]))) > 2 * np.ptp(values) + 10 * noise:
+            return 1.0, 1 / 8, span  # the trial has stepped over what earlier points showed
         last, share = int((sizes[1:] > noise).sum()), noise / max(sizes[1], noise)
         if last >= 7:
             rate = max((sizes[7] / sizes[1]) ** (1 / 6), (sizes[7] / sizes[3]) ** (1 / 4))
@@ -210,50 +328,111 @@ class _Line:
         if noise > 8 * self.noise or self.noise < 4 * EPSILON * np.abs(values).max():
             # Rounding grows with the values, so nothing is gained once they have doubled.
             most = 3 if last > 4 and self.reach <= self._widest else 1  # but higher orders gain from one step
-            factor = min(factor, max(2 * abs(self.seen[0.0]) / max(sizes[1], 1e-300), most))
+            factor = min(factor, max(2 * abs(self.value) / max(sizes[1], 1e-300), most))
         return rate, factor, float(sizes[7])
 
-    def _jitter(self, offsets: Floats, values: Floats) -> float:
-        """What the rounding of the input does to a value."""
-        return float(EPSILON * (abs(self._center) + self.reach) * np.ptp(values) / np.ptp(offsets))
+    def _rounding(self, offsets: Floats, values: Floats) -> float:
+        """Of a value, or what that of the input does to one."""
+        jitter = EPSILON * (abs(self._center) + np.abs(offsets).max()) * np.ptp(values) / np.ptp(offsets)
+        return max(rounding(values), float(jitter))
 
     def _needs_noise(self) -> bool:
-        return self._cluster > 1e-3 * self.reach
+        return self.cluster > 1e-3 * self.reach
 
-    def _is_noise_a_feature(self) -> bool:
-        """Noise is as large at any spacing. What shrinks with it is the function's own shape, on a finer scale."""
-        if self._is_noise_checked or len(self.seen) + 2 * _TRIAL > self._budget:
-            return False
-        cluster, noise = self._cluster, self.noise
-        self._measure_noise(1e-4 * cluster)
-        if 0 < self.noise < noise / 30:
-            self.reach, self._ceiling = cluster, self.reach
-            return True
-        self.noise, self._is_noise_checked = max(noise, self.noise), True
-        return False
-
-    def _measure_noise(self, width: float) -> None:
+    def _measure_noise(self) -> None:
         """The scatter about a parabola, at points so close that the function itself is one."""
-        self._cluster = max(width, 64 * EPSILON * abs(self._center))
-        offsets = self._exact(self._cluster * _CLUSTER)
+        self.cluster = max(_CLUSTER_SHARE * self.reach, 64 * EPSILON * abs(self._center))
+        offsets = self._exact(self.cluster * _CLUSTER)
         values = self._at(offsets)
+        # Equal values may lie on one step of a rounded function, whose noise shows only over many steps.
+        for wider in (self._exact(factor * offsets) for factor in (40, 1600)):
+            if self.spare < 3 * _TRIAL or _are_distinct(values) or not self._change(wider[1:2]) > 0:
+                continue
+            if _are_distinct(self._ask(wider)):
+                offsets, values = wider, self._at(wider)
         is_finite = np.isfinite(values)
-        offsets, values = offsets[is_finite] / self._cluster, values[is_finite] - values[0]
-        self.noise = 0.0
-        if len(values) > 3:
-            misses = values - np.polyval(np.polyfit(offsets, values, 2), offsets)
-            self.noise = math.hypot(*misses) / math.sqrt(len(values) - 3)
-        if len(values) == len(_CLUSTER) and self.noise > 1e4 * EPSILON * abs(self.seen[0.0]):
+        offsets, values = offsets[is_finite] / self.cluster, values[is_finite] - self.value
+        self.noise, self.has_jump = _scatter(offsets, values, 2), False
+        if is_finite.all() and self.noise > 1e4 * EPSILON * abs(self.value):
             # Noise is not explained by a line with a step at the center, and a jump is.
             steps = np.column_stack([offsets, offsets < 0, offsets > 0])
-            self._has_jump = math.hypot(*values - steps @ np.linalg.lstsq(steps, values)[0]) < 1e-4 * self.noise
+            self.has_jump = math.hypot(*values - steps @ np.linalg.lstsq(steps, values)[0]) < 1e-4 * self.noise
+
+    def _find_scale(self) -> None:
+        """Moves the search to a finer scale, if what the cluster took for noise, a jump or an edge is smooth there."""
+        twin = 4 * math.ulp(self._center) if self._center else 1e-100
+        offsets, sides = self._exact(self.cluster * _CLUSTER), np.array([-1, 1])
+        if not np.isfinite(self._ask(offsets)).all():
+            sides = sides[np.isfinite(self._ask(self._exact(twin * sides)))]
+        if not len(sides):
+            return
+        offsets = offsets[np.isin(np.sign(offsets), [0, *sides])]
+        values, span = self._ask(offsets), self._change(self.reach * sides)
+        scatter, floor = self.noise, 4 * EPSILON * abs(self.value)
+        if not np.isfinite(values).all():
+            scatter = math.inf
+        elif span <= 10 * scatter and self._change(self._rungs()[: min(12, self.spare // 4)] * sides[-1]) > 30 * scatter + floor:
+            scatter = math.inf  # a pulse between the center and all the other points
+        elif _scatter(offsets / self.cluster, values - self.value, len(values) - 2) <= (
+            1e-3 * scatter + 10 * self._rounding(offsets, values)
+        ):
+            return
+        for near in self._exact(twin * sides[-1] * np.array([[1], [2], [3]])):
+            floor = max(floor, 3 * self._change(near))
+            if floor > 0.3 * scatter:
+                self._at(near)
+                return
+        is_drowned = self.has_jump or scatter == math.inf or span <= _DROWNED * scatter
+        scale = self._descend(sides, scatter, floor)
+        if scale and (is_drowned or any(self._bends(step * scale, sides, floor, span) for step in (1, 10))):
+            self.reach = min(30 * scale, 0.4 * abs(self._center) if abs(self._center) > scale else math.inf)
+            self._widest, self._seen = self.reach, {0.0: self.value}
+            self._measure_noise()
+        elif is_drowned:
+            self.has_jump = True
+
+    def _rungs(self) -> Floats:
+        steps = _RUNG ** -np.arange(_RUNGS)
+        rungs = self.cluster * _CLUSTER[-1] * steps
+        rungs = np.append(rungs, abs(self._center) * steps * (abs(self._center) < rungs[-1]))
+        return rungs[rungs > math.ulp(self._center)]
+
+    def _descend(self, sides: Floats, scatter: float, floor: float) -> float | None:
+        """The widest step h from which |f(h) − f(0)| is below the scatter, and falls as a whole power of h."""
+        for wide, narrow in pairwise(self._rungs().tolist()):
+            if self.spare < 2 * _TRIAL:
+                break
+            large, small = self._change(wide * sides), self._change(narrow * sides)
+            if large <= floor:
+                continue
+            if small <= floor:
+                return wide if large < scatter / 10 else narrow
+            power = np.log(large / small) / math.log(wide / narrow)
+            if large < scatter / 10 and abs(power - max(np.rint(power), 1)) < 0.05:
+                return wide
+        return None
+
+    def _bends(self, reach: float, sides: Floats, floor: float, span: float) -> bool:
+        """Whether it curves smoothly, and far more than the wide window shows. Between the steps of a rounded
+        intermediate value a function is smooth too, but there its slope is wrong and it has no such curve.
+        """
+        if self.spare < 3 * _TRIAL or not self._change(reach * sides) > floor:
+            return False
+        offsets = self._exact(np.interp(_NODES, [-1, 1], [reach * min(sides[0], 0), reach * max(sides[-1], 0)]))
+        if len(set(offsets)) < _TRIAL:
+            return False
+        sizes = _envelope(offsets, self._ask(offsets))
+        return bool(sizes[2] > 30 * max(sizes[6], floor / 10, np.nan_to_num(span, posinf=0) * (reach / self.reach) ** 2))
+
+    def _change(self, offsets: Floats) -> float:
+        return float(np.abs(self._ask(self._exact(offsets)) - self.value).max(initial=0))
 
     def _side(self, sign: int) -> float:
         """How far the window may reach: short of any failure, to the last point that had a value."""
-        failed = [sign * x for x, value in self.seen.items() if sign * x > 0 and not math.isfinite(value)]
+        failed = [sign * x for x, value in self._seen.items() if sign * x > 0 and not math.isfinite(value)]
         if min(failed, default=math.inf) > self.reach * (1 + 1e-9):
             return self.reach
-        return max(sign * x for x in self.seen if 0 <= sign * x < min(failed))
+        return max(sign * x for x in self._seen if 0 <= sign * x < min(failed))
 
     def _spread(self, nodes: Floats) -> Floats:
         low, high = self.window
@@ -263,13 +442,29 @@ class _Line:
         """The offsets of the points that float64 can hold."""
         return self._center + offsets - self._center
 
-    def _at(self, offsets: Floats) -> Floats:
+    def _ask(self, offsets: Floats) -> Floats:
         values = self._values(offsets)
-        self.seen.update(zip(offsets.tolist(), values.tolist(), strict=True))
+        self._known.update(zip(offsets.tolist(), values.tolist(), strict=True))
         return values
 
-    def _within(self, window: tuple[float, float]) -> tuple[Floats, Floats]:
-        offsets, values = np.array(list(self.seen.items())).T
-        slack = 1e-3 * (window[1] - window[0])
-        kept = (offsets >= window[0] - slack) & (offsets <= window[1] + slack) & np.isfinite(values)
-        return offsets[kept], values[kept]
+    def _at(self, offsets: Floats) -> Floats:
+        values = self._ask(offsets)
+        self._seen.update(zip(offsets.tolist(), values.tolist(), strict=True))
+        return values
+
+
+def _are_distinct(values: Floats) -> bool:
+    return len(np.unique(values, equal_nan=False)) >= len(values) - 1
+
+
+def _scatter(offsets: Floats, values: Floats, degree: int) -> float:
+    """The standard deviation about a polynomial, or 0 with no point to spare."""
+    if (spare := len(values) - degree - 1) < 1:
+        return 0.0
+    return math.hypot(*values - np.polyval(np.polyfit(offsets, values, degree), offsets)) / math.sqrt(spare)
+
+
+def _envelope(offsets: Floats, values: Floats) -> Floats:
+    """For each order of a trial's Chebyshev series, the largest coefficient from it on."""
+    basis = chebyshev_basis(Terms.up_to(_TRIAL - 1), (offsets[None] - offsets[0]) / np.ptp(offsets) * 2 - 1)
+    return np.maximum.accumulate(np.abs(np.linalg.solve(basis.T, values))[::-1])[::-1]

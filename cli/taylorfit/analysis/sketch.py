@@ -30,8 +30,13 @@ class Piece(NamedTuple):
     size: float
 
 
-def pieces_along(box: BlackBox, cuts: Sequence[float], central: Sequence[float]) -> tuple[list[Piece], int]:
-    """In one variable: the piece whose error weighs most is halved, until all are settled. Also gives the degree."""
+def pieces_along(
+    box: BlackBox, cuts: Sequence[float], central: Sequence[float], calls: int | None
+) -> tuple[list[Piece], int]:
+    """In one variable: the piece whose error weighs most is halved, until all are settled. Also gives the degree.
+
+    A random function is then averaged over so many `calls`.
+    """
     width, start = central[1] - central[0], len(box.known)
 
     def urgency(piece: Piece) -> float:
@@ -46,6 +51,10 @@ def pieces_along(box: BlackBox, cuts: Sequence[float], central: Sequence[float])
         low, high = worst.box[0]
         pieces = [piece for piece in pieces if piece is not worst]
         pieces += [_piece(box, low, low / 2 + high / 2), _piece(box, low / 2 + high / 2, high)]
+    for place, piece in enumerate(pieces):
+        share = np.ptp(np.clip(piece.box, *central)) / width
+        if piece.is_settled and piece.error and (count := int((calls or 0) * share)) > 2 * _NODES:
+            pieces[place] = _averaged(box, piece, count)
     # What still dwarfs the function after all the halving is a pole.
     poles = [not piece.is_settled and piece.error > 30 * typical for piece in pieces]
     pieces = [
@@ -81,6 +90,17 @@ def _piece(box: BlackBox, low: float, high: float) -> Piece:
         return piece._replace(is_settled=True)
     # At a kink the coefficients fall as 1/k², so the error is the sum of many like the last.
     return piece._replace(error=max(piece.error, 2 * float(np.abs(piece.series[_DEGREE // 2 :]).sum())))
+
+
+def _averaged(box: BlackBox, piece: Piece, count: int) -> Piece:
+    """The mean curve. Each coefficient has the deviation σ√(2/count), and K of them leave an RMS error σ√(K/count)."""
+    found = _on_line(box, *piece.box[0], count, _DEGREE)
+    deviation = found.error / _DEVIATIONS * np.sqrt(2 / count)
+    kept = np.flatnonzero(np.abs(found.series) > _DEVIATIONS * deviation).max(initial=0) + 2
+    if kept > _DEGREE or not found.error:
+        return piece
+    series = np.where(np.arange(_DEGREE + 1) < kept, found.series, 0)
+    return piece._replace(series=series, error=found.error * np.sqrt(kept / count))
 
 
 def _on_line(box: BlackBox, low: float, high: float, nodes: int, degree: int) -> Piece:

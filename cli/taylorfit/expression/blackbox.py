@@ -37,6 +37,11 @@ class BlackBox:
         self.known: dict[Point, float] = {}
         self.failures: dict[Point, Exception] = {}
         self._ordered = np.zeros((len(names) + 1, 0))
+        self._repeats = 0
+
+    @property
+    def calls(self) -> int:
+        return len(self.known) + self._repeats
 
     def values(self, points: Floats, strict: bool = False) -> Floats:
         """At points of shape (variables, ...). A failure is NaN, or if `strict` an error that quotes it."""
@@ -50,6 +55,20 @@ class BlackBox:
             if point in self.failures:
                 raise self.failures[point]
         return np.array([self.known[point] for point in wanted]).reshape(points.shape[1:])
+
+    def again(self, point: Point) -> float:
+        """A fresh value at a known point."""
+        self._repeats += 1
+        return self.compute(np.array(point)[:, None], strict=True).item()
+
+    def is_random(self, *point: float) -> bool:
+        value = self.values(np.array(point)[:, None]).item()
+        return math.isfinite(value) and not math.isclose(self.again(point), value, rel_tol=1e-12)
+
+    def check_still_works(self) -> None:
+        """Raises the failure if a point that had a value now has none, as when a licence has run out."""
+        if points := [point for point, value in self.known.items() if math.isfinite(value)]:
+            self.again(points[0])
 
     def in_order(self) -> Floats:
         """A row for each variable of the known points, ascending in the first, and a last row for their values."""
@@ -150,12 +169,14 @@ def required_names(function: Callable[..., Any]) -> list[str]:
 
 
 def _real(value: Any) -> Floats:
-    """NaN for what is masked or complex."""
+    """NaN for what is masked."""
     if value is None or isinstance(value, str):
         raise TypeError(f"it returned {value!r}, not a number")
     array = np.asanyarray(value)
     if array.dtype.kind == "c":
-        array = np.where(array.imag == 0, array.real, np.nan)
+        if (np.abs(array.imag) > 0).any():
+            raise TypeError(f"it returned the complex number {array.flat[np.abs(array.imag).argmax()]:.6g}")
+        array = array.real
     return np.ma.filled(array.astype(float), np.nan)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.analysis.probe import DEFAULT_BUDGET, local_series
+from taylorfit.analysis.probe import first_reach, local_series
 from taylorfit.analysis.sketch import piece_over, pieces_along
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.config.load import Overrides, Source, load_experiment
@@ -25,8 +25,9 @@ from taylorfit.study.run import RunOptions, blamed_on, run_experiment
 
 _ORDERS = {1: 16, 2: 6, 3: 4}
 """Of the Taylor coefficients that are always estimated, by the number of variables."""
-_BOUND = 3
+_BOUND = 2
 """A Taylor coefficient's error bound, which `digits` counts, is this many half-widths of its 95% interval."""
+_NARROW = 0.01
 _TELLING = 1e-4
 """A coefficient that may be 0 is unknown unless its doubt, over the window, is below this share of the largest term."""
 
@@ -44,6 +45,8 @@ def load_without_target(source: Source, overrides: Overrides, names: Sequence[st
         if "has no smooth" in str(error):  # said of the stand-in
             raise SettingError("center", "min and max need a formula as the target; give a number") from None
         raise
+    if config.get("parameters"):
+        raise SettingError("parameters", "are for a formula, and cannot reach a function or a program")
     if len({cell.variables for cell in experiment.cells}) > 1:
         raise InputError("sweep: a function or a program has the same variables in every cell")
     return experiment
@@ -71,16 +74,13 @@ def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
     order = max(degree, least)
     sketches: dict[Any, Sketch] = {}
     symbols: dict[Any, Symbol] = {}
-    taylors: dict[Any, Floats] = {}
     labelled: dict[DataSet, DataSet] = {}
     found = []
     for cell in cells:
         source, center = cell.source, np.array([constant_float(value) for value in cell.center])
         key = cell.center, source.distributions if isinstance(source, Plan) else source
-        if cell.center not in taylors:
-            taylors[cell.center] = _taylor(box, center, Terms.up_to(order, len(center)))
         if key not in sketches:
-            sketches[key] = _sketch(box, cell, center, degree, order, taylors[cell.center])
+            sketches[key] = _sketch(box, cell, center, degree, order)
         if cell.weight == "relative":
             _check_sign(box, _sides(cell, center))
         # With no sample, the sketch of one variable serves for everything.
@@ -102,23 +102,34 @@ def _labelled(data: DataSet, box: BlackBox) -> DataSet:
     return replace(data, y=labels, digits=digits)
 
 
-def _taylor(box: BlackBox, center: Floats, terms: Terms) -> Floats:
-    if not np.isfinite(box.values(center[:, None])).all():
-        return np.full((2, terms.count), np.nan)
-    found = local_series(box, center, terms, default_budget(len(center)))
+def _taylor(box: BlackBox, center: Floats, terms: Terms, sides: Floats, budget: int | None) -> Floats:
+    """The coefficients and their error bounds. A narrow range may hold detail that the usual search steps over."""
+    extent, usual = np.abs(sides - center[:, None]).max(axis=1), first_reach(center)
+    found = local_series(box, center, terms, budget)
+    if (extent < _NARROW * np.minimum(usual, np.abs(found.window).max(axis=1))).any() or np.isnan(
+        found.coefficients[0, 1]
+    ):
+        near = local_series(box, center, terms, budget, reach=np.minimum(extent, usual))
+        doubt = sum(_BOUND * (own.coefficients[2] - own.coefficients[1]) for own in (found, near))
+        agree = np.abs(found.coefficients[0] - near.coefficients[0]) <= doubt
+        found = found if agree[terms.table.sum(axis=1) <= 2].all() else near
     middle, low, high = found.coefficients
     errors, powers = _BOUND * (high - low) / 2, (np.abs(found.window).max(axis=1) ** terms.table).prod(axis=1)
     # A high order that is lost in the noise of a narrow window may still be large over the range.
-    unit = (np.maximum(np.abs(center), 1) ** terms.table).prod(axis=1)
-    largest = np.fmax.reduce(np.where(np.abs(middle) > errors, np.abs(middle) * np.minimum(powers, unit), 0))
-    is_lost = (np.abs(middle) <= errors) & (errors * np.maximum(powers, unit) > _TELLING * largest) & (largest > 0)
+    unit = (np.minimum(extent, np.maximum(np.abs(center), 1)) ** terms.table).prod(axis=1)
     orders, is_zero = terms.table.sum(axis=1), np.abs(middle) <= errors
+    largest = np.fmax.reduce(np.where(is_zero, 0, np.abs(middle) * powers))
+    is_lost = is_zero & (errors * np.maximum(powers, unit) > _TELLING * largest) & (largest > 0)
     middle, errors = np.where(is_zero, 0, middle), errors + is_zero * np.abs(middle)
     return np.where(orders >= orders[is_lost].min(initial=terms.degree + 1), np.nan, [middle, errors])
 
 
-def default_budget(variables: int) -> int:
-    return DEFAULT_BUDGET if variables == 1 else 300 * variables
+def _calls_to_average(box: BlackBox, cell: Cell, center: Floats) -> int | None:
+    """Where a function of one variable is random: enough to know its mean better than the sample does."""
+    if len(center) > 1 or not box.is_random(center.item()):
+        return None
+    size = cell.source.n if isinstance(cell.source, Plan) else cell.source.x.shape[1]
+    return min(max(3 * (size or box.budget), 200), box.budget // 2)
 
 
 def _sides(cell: Cell, center: Floats) -> Floats:
@@ -128,9 +139,10 @@ def _sides(cell: Cell, center: Floats) -> Floats:
     return np.column_stack([low, np.where(low < high, high, low + np.maximum(np.abs(low), 1) * 1e-6)])
 
 
-def _sketch(box: BlackBox, cell: Cell, center: Floats, top_degree: int, order: int, taylor: Floats) -> Sketch:
+def _sketch(box: BlackBox, cell: Cell, center: Floats, top_degree: int, order: int) -> Sketch:
     """In one variable it reaches as far into the distribution's tails as the limit's integrals do."""
-    sides = _sides(cell, center)
+    sides, calls = _sides(cell, center), _calls_to_average(box, cell, center)
+    taylor = _taylor(box, center, Terms.up_to(order, len(center)), sides, calls)
     if len(center) > 1:
         pieces, degree = piece_over(box, sides)
     else:
@@ -140,7 +152,7 @@ def _sketch(box: BlackBox, cell: Cell, center: Floats, top_degree: int, order: i
             # A piece's error is its largest value's rounding, which must stay far out where it has little weight.
             near = 1.5 * sides[0] - 0.5 * sides[0, ::-1]
             cuts |= {place for place in near.tolist() if min(cuts) < place < max(cuts)}
-        pieces, degree = pieces_along(box, sorted(cuts), sides[0].tolist())
+        pieces, degree = pieces_along(box, sorted(cuts), sides[0].tolist(), calls)
     boxes, series, errors = (np.array(column) for column in list(zip(*pieces, strict=True))[:3])
     inside = [point for point in box.failures if ((sides[:, 0] < point) & (point < sides[:, 1])).all()]
     if len(inside) > 1:

@@ -68,32 +68,29 @@ def black_box_series(
     level: float = 0.95,
 ) -> Result:
     """Estimates with their intervals. `make` gives the black box for the variables in their final order."""
-    from taylorfit.analysis.probe import LEAST_BUDGET, local_series
-    from taylorfit.study.blackbox import default_budget
+    from taylorfit.analysis.probe import least_budget, local_series
 
     target = _centred(number(0), tuple(names), center)
     terms, box, count = _terms(order, len(names)), make(target.names), len(names)
-    least = LEAST_BUDGET * (1 if count == 1 else 2 * count)
+    least = least_budget(count)
     if budget is not None and not (isinstance(budget, int | np.integer) and budget >= least):
         raise SettingError("budget", f"must be a whole number of calls, at least {least}, not {budget}")
     if not 0 < level < 1:
         raise SettingError("level", f"must lie between 0 and 1, not {level}")
-    if not np.isfinite(box.values(target.origin[:, None], strict=True)).all():
-        raise InputError(f"{box.label} has no finite real value at the center, {target.place([0.0] * count)}")
-    with np.errstate(all="ignore"):
-        found = local_series(box, target.origin, terms, budget or default_budget(count), level)
+    found = local_series(box, target.origin, terms, budget, level)
+    notes = _on_failures(box, target, found.noise)
     columns = _term_columns(terms, target) | {"taylor": np.full(terms.count, np.nan)}
     columns |= zip(("estimate", "ci_low", "ci_high"), found.coefficients, strict=True)
     columns["derivative"] = columns["estimate"] * np.array([float(arb(factor)) for factor in terms.factorials])
     missing = columns["term"][np.isnan(columns["estimate"])]
-    notes = [f"The values of {box.label} show no coefficient of {term}, so it is left empty." for term in missing[:1]]
+    notes += [f"The values of {box.label} show no coefficient of {term}, so it is left empty." for term in missing[:1]]
     window = found.window + target.origin[:, None]
     sides = (f"{name} from {low:.9g} to {high:.9g}" for name, (low, high) in zip(target.names, window, strict=True))
     method = (
-        f"From {len(box.known):,} calls, with {listed(sides, 'and')}. The noise in a value is about {found.noise:.2g}, "
+        f"From {box.calls:,} calls, with {listed(sides, 'and')}. The noise in a value is about {found.noise:.2g}, "
         f"and the intervals are at the level {level:g}."
     )
-    facts = {"calls": len(box.known), "noise": found.noise, "window": window.tolist(), "method": method}
+    facts = {"calls": box.calls, "noise": found.noise, "window": window.tolist(), "method": method}
     config = {
         "expression": box.label,
         "order": order,
@@ -102,6 +99,21 @@ def black_box_series(
     return Result(
         "series", "series", config, {"coefficients": Table(columns)}, notes, _facts(target, box.label) | facts
     )
+
+
+def _on_failures(box: BlackBox, target: Target, noise: float) -> list[str]:
+    """Failures may mark the edge of a domain. They are an error if they leave too few values, or have no place."""
+    center = tuple(target.origin.tolist())
+    if np.isnan(noise):
+        if box.failures:
+            raise box.failures.get(center) or next(iter(box.failures.values()))
+        where = "near" if np.isfinite(box.known[center]) else "at"
+        raise InputError(f"{box.label} has no finite real value {where} the center, {box.place(center)}")
+    if not box.failures:
+        return []
+    box.check_still_works()
+    first = next(iter(box.failures.values()))
+    return [f"{len(box.failures):,} of the {box.calls:,} calls failed, and were left out. The first: {first}"]
 
 
 def _term_columns(terms: Terms, target: Target) -> dict[str, np.ndarray]:
