@@ -58,7 +58,12 @@ def first_reach(center: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def local_series(
-    box: BlackBox, center: Floats, terms: Terms, budget: int | None = None, level: float = 0.95, reach: Floats | None = None
+    box: BlackBox,
+    center: Floats,
+    terms: Terms,
+    budget: int | None = None,
+    level: float = 0.95,
+    reach: Floats | None = None,
 ) -> LocalSeries:
     """From `budget` calls, or by default as few as will do. The search starts with the half-widths `reach`."""
     if len(center) > MOST_VARIABLES:
@@ -71,12 +76,13 @@ def local_series(
     if np.isfinite(box.values(center[:, None])).all():
         return find(site, reach, last - box.calls + 1)
     # A hole, as sin(x)/x has at 0, lies inside the window that is found from beside it. A singularity never does.
-    while (left := last - box.calls) > least_budget(len(center)) / 2:
+    while (left := last - box.calls) >= least_budget(len(center)) - 2:
         base = center + _ASIDE * reach / np.sqrt(np.arange(1, len(center) + 1))
         if not np.isfinite(box.values(base[:, None])).all():
             break
         found = find(site._replace(base=base, shift=base - center), reach, left)
-        if (found.window * [-1, 1] > np.abs(base - center)[:, None]).all() and np.isfinite(found.coefficients).any():
+        is_inside = (found.window * [-1, 1] > np.abs(base - center)[:, None]).all()
+        if is_inside and np.ptp(found.coefficients[:, 0]) < 30 * found.noise:
             return found
         if (reach := np.minimum(np.diff(found.window)[:, 0] / 2, reach / 4)).min() < 1e-12 * np.abs(center).max():
             break
@@ -125,7 +131,7 @@ class _Site(NamedTuple):
         if noise < 8 * rounding(values):
             coefficients[1:] += (_ROUNDING_MARGIN - 1) * (coefficients[1:] - coefficients[0])
         curve, low, high = np.array(found.whole.band(checks + shift))[:, 0]
-        miss = np.max(np.abs(self.values(checks) - curve) - (high - low)) / 4
+        miss = np.max(np.abs(self.values(checks) - curve) - np.fmin(high - low, 30 * noise)) / 4
         return LocalSeries(coefficients, noise, window + shift), max(noise, float(miss))
 
 
@@ -176,7 +182,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
             found, miss = site.estimated(offsets[:, is_finite], values[is_finite], window, checks)
         # The rounding of a few huge values is no excuse for missing the rest.
         size = np.abs(values[is_finite])
-        blur = max(noise, rounding(values[is_finite][size <= 1e3 * np.median(size)])) if len(size) else noise
+        blur = max(noise, 4 * rounding(size[size <= 1e3 * np.median(size)])) if len(size) else noise
         if miss <= 5 * blur:
             break
         if left < len(values):
@@ -348,7 +354,7 @@ class _Line:
         for wider in (self._exact(factor * offsets) for factor in (40, 1600)):
             if self.spare < 3 * _TRIAL or _are_distinct(values) or not self._change(wider[1:2]) > 0:
                 continue
-            if _are_distinct(self._ask(wider)):
+            if _are_distinct(own := self._ask(wider)) and _scatter(_CLUSTER, own, 2) < 1e-4 * abs(self.value):
                 offsets, values = wider, self._at(wider)
         is_finite = np.isfinite(values)
         offsets, values = offsets[is_finite] / self.cluster, values[is_finite] - self.value
@@ -367,22 +373,29 @@ class _Line:
         if not len(sides):
             return
         offsets = offsets[np.isin(np.sign(offsets), [0, *sides])]
-        values, span = self._ask(offsets), self._change(self.reach * sides)
+        values, ends = self._ask(offsets), self._ask(self._exact(self.reach * sides))
+        span = float(np.abs(ends[np.isfinite(ends)] - self.value).max(initial=0))
         scatter, floor = self.noise, 4 * EPSILON * abs(self.value)
         if not np.isfinite(values).all():
             scatter = math.inf
-        elif span <= 10 * scatter and self._change(self._rungs()[: min(12, self.spare // 4)] * sides[-1]) > 30 * scatter + floor:
-            scatter = math.inf  # a pulse between the center and all the other points
-        elif _scatter(offsets / self.cluster, values - self.value, len(values) - 2) <= (
-            1e-3 * scatter + 10 * self._rounding(offsets, values)
+        elif (
+            span <= 10 * scatter
+            and self._change(self._rungs()[: min(12, self.spare // 4)] * sides[-1]) > 30 * scatter + floor
         ):
-            return
+            scatter = math.inf  # a pulse between the center and all the other points
+        else:
+            unexplained = _scatter(offsets / self.cluster, values - self.value, len(values) - 2)
+            is_curved = 1e3 * unexplained < scatter < 1e-2 * np.ptp(values)
+            if is_curved or unexplained <= 10 * self._rounding(offsets, values):
+                return
         for near in self._exact(twin * sides[-1] * np.array([[1], [2], [3]])):
             floor = max(floor, 3 * self._change(near))
             if floor > 0.3 * scatter:
                 self._at(near)
                 return
-        is_drowned = self.has_jump or scatter == math.inf or span <= _DROWNED * scatter
+        is_drowned = (
+            self.has_jump or scatter == math.inf or 0 < span <= _DROWNED * scatter or (ends == self.value).all()
+        )
         scale = self._descend(sides, scatter, floor)
         if scale and (is_drowned or any(self._bends(step * scale, sides, floor, span) for step in (1, 10))):
             self.reach = min(30 * scale, 0.4 * abs(self._center) if abs(self._center) > scale else math.inf)
@@ -406,7 +419,7 @@ class _Line:
             if large <= floor:
                 continue
             if small <= floor:
-                return wide if large < scatter / 10 else narrow
+                return narrow if not large < scatter / 10 else wide * (_RUNG if large < scatter / 1e5 < math.inf else 1)
             power = np.log(large / small) / math.log(wide / narrow)
             if large < scatter / 10 and abs(power - max(np.rint(power), 1)) < 0.05:
                 return wide
@@ -422,7 +435,7 @@ class _Line:
         if len(set(offsets)) < _TRIAL:
             return False
         sizes = _envelope(offsets, self._ask(offsets))
-        return bool(sizes[2] > 30 * max(sizes[6], floor / 10, np.nan_to_num(span, posinf=0) * (reach / self.reach) ** 2))
+        return bool(sizes[2] > 30 * max(sizes[6], floor / 10, span * (reach / self.reach) ** 2))
 
     def _change(self, offsets: Floats) -> float:
         return float(np.abs(self._ask(self._exact(offsets)) - self.value).max(initial=0))

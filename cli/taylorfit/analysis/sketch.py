@@ -30,9 +30,7 @@ class Piece(NamedTuple):
     size: float
 
 
-def pieces_along(
-    box: BlackBox, cuts: Sequence[float], central: Sequence[float], calls: int | None
-) -> tuple[list[Piece], int]:
+def pieces_along(box: BlackBox, cuts: Sequence[float], central: Sequence[float], calls: int) -> tuple[list[Piece], int]:
     """In one variable: the piece whose error weighs most is halved, until all are settled. Also gives the degree.
 
     A random function is then averaged over so many `calls`.
@@ -53,7 +51,7 @@ def pieces_along(
         pieces += [_piece(box, low, low / 2 + high / 2), _piece(box, low / 2 + high / 2, high)]
     for place, piece in enumerate(pieces):
         share = np.ptp(np.clip(piece.box, *central)) / width
-        if piece.is_settled and piece.error and (count := int((calls or 0) * share)) > 2 * _NODES:
+        if piece.is_settled and piece.error and (count := int(calls * share)) > 2 * _NODES:
             pieces[place] = _averaged(box, piece, count)
     # What still dwarfs the function after all the halving is a pole.
     poles = [not piece.is_settled and piece.error > 30 * typical for piece in pieces]

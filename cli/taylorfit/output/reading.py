@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from taylorfit.expression.target import Target
 from taylorfit.lstsq.residual import scattered
 from taylorfit.output.cells import owners, varied_keys
-from taylorfit.output.numbers import NEEDED_DIGITS, number, setting
+from taylorfit.output.numbers import FITTED_DIGITS, NEEDED_DIGITS, number, setting
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.batch import MOST_DIGITS
 from taylorfit.polynomial.frames import Frame
@@ -41,6 +41,8 @@ def _with_digits(result: Result) -> Result:
     starts = np.searchsorted(owners(result), np.arange(len(fits)))
     stated = np.fmin.reduce([np.where(fits[name] > 0, fits[name], np.nan) for name in ("train_rms", "true_rms")])
     needed, losses, parts = np.zeros(len(rows)), np.zeros(len(fits)), []
+    # A black box's `digits` are those of Taylor and the limit. Its fit is as exact as one to a table.
+    is_black_box = bool(result.settings and result.settings.sketch[0])
     for block in result.blocks:
         places = starts[block.rows, None] + np.arange(block.terms.count)
         reach, weight = _reach(result, block)
@@ -51,7 +53,7 @@ def _with_digits(result: Result) -> Result:
         needed[places] = _digits(rows["fitted"][places], reach, allowed)
         # With all the digits that `digits` counts right, what is left is float64's own rounding.
         right = rows["digits"][places]
-        blur = np.where(right < MOST_DIGITS, 10.0 ** (1 - right), EPSILON)
+        blur = np.where((right < MOST_DIGITS) & (not is_black_box), 10.0 ** (1 - right), EPSILON)
         lost = np.nansum(sizes * blur, axis=1)
         if result.settings:  # machine coefficients are exact
             lost *= [result.settings.precision[row] is None for row in block.rows]
@@ -59,7 +61,8 @@ def _with_digits(result: Result) -> Result:
         for place in np.flatnonzero((losses[block.rows] > 0) & (lost > 10 * EPSILON * size)).tolist():
             digits = _digits(block.chebyshev[[place]], np.log(weight), allowed[[place]])[0]
             parts.append((block.rows[place], _chebyshev_rows(result, block, place, digits)))
-    tables = result.tables | {"coefficients": Table(rows.columns | {NEEDED_DIGITS: needed})}
+    counts = {NEEDED_DIGITS: needed} | ({FITTED_DIGITS: np.fmax(rows["digits"], needed)} if is_black_box else {})
+    tables = result.tables | {"coefficients": Table(rows.columns | counts)}
     if parts:
         ordered = [columns for _, columns in sorted(parts, key=lambda part: part[0])]
         tables["chebyshev"] = Table({name: np.concatenate([own[name] for own in ordered]) for name in ordered[0]})

@@ -28,6 +28,7 @@ _ORDERS = {1: 16, 2: 6, 3: 4}
 _BOUND = 2
 """A Taylor coefficient's error bound, which `digits` counts, is this many half-widths of its 95% interval."""
 _NARROW = 0.01
+"""A range under this share of the usual first window gets a search of its own."""
 _TELLING = 1e-4
 """A coefficient that may be 0 is unknown unless its doubt, over the window, is below this share of the largest term."""
 
@@ -106,9 +107,7 @@ def _taylor(box: BlackBox, center: Floats, terms: Terms, sides: Floats, budget: 
     """The coefficients and their error bounds. A narrow range may hold detail that the usual search steps over."""
     extent, usual = np.abs(sides - center[:, None]).max(axis=1), first_reach(center)
     found = local_series(box, center, terms, budget)
-    if (extent < _NARROW * np.minimum(usual, np.abs(found.window).max(axis=1))).any() or np.isnan(
-        found.coefficients[0, 1]
-    ):
+    if (extent < _NARROW * usual).any():
         near = local_series(box, center, terms, budget, reach=np.minimum(extent, usual))
         doubt = sum(_BOUND * (own.coefficients[2] - own.coefficients[1]) for own in (found, near))
         agree = np.abs(found.coefficients[0] - near.coefficients[0]) <= doubt
@@ -129,7 +128,7 @@ def _calls_to_average(box: BlackBox, cell: Cell, center: Floats) -> int | None:
     if len(center) > 1 or not box.is_random(center.item()):
         return None
     size = cell.source.n if isinstance(cell.source, Plan) else cell.source.x.shape[1]
-    return min(max(3 * (size or box.budget), 200), box.budget // 2)
+    return min(max(5 * (size or box.budget), 200), box.budget)
 
 
 def _sides(cell: Cell, center: Floats) -> Floats:
@@ -152,7 +151,7 @@ def _sketch(box: BlackBox, cell: Cell, center: Floats, top_degree: int, order: i
             # A piece's error is its largest value's rounding, which must stay far out where it has little weight.
             near = 1.5 * sides[0] - 0.5 * sides[0, ::-1]
             cuts |= {place for place in near.tolist() if min(cuts) < place < max(cuts)}
-        pieces, degree = pieces_along(box, sorted(cuts), sides[0].tolist(), calls)
+        pieces, degree = pieces_along(box, sorted(cuts), sides[0].tolist(), (calls or 0) // 2)
     boxes, series, errors = (np.array(column) for column in list(zip(*pieces, strict=True))[:3])
     inside = [point for point in box.failures if ((sides[:, 0] < point) & (point < sides[:, 1])).all()]
     if len(inside) > 1:
