@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from taylorfit.config.frames import load_with_frame
+from taylorfit.config.frames import is_frame, load_with_frame
 from taylorfit.config.load import Overrides, Source, load_descent, load_experiment
 from taylorfit.data.arrays import real_array
 from taylorfit.errors import SettingError
@@ -63,7 +63,7 @@ def run(
 
 
 def fit(
-    x: ArrayLike,
+    x: ArrayLike | Mapping[str, ArrayLike],
     y: ArrayLike,
     degree: int | str | None = None,
     *,
@@ -73,22 +73,18 @@ def fit(
 ) -> Result:
     """`run` on arrays, with config keys as keywords. Rows with NaN or a masked value are left out, with a note.
 
-    `x` is one column, named x, or several: x1, x2 and so on, or a frame's. `sigma` is the standard deviation of each
-    label, or one for all. `covariance`, `systematic` and `where` are the keys of `data`.
+    `x` is one column, named x, or several: x1, x2 and so on, or a frame's or a mapping's. `sigma` is the standard
+    deviation of each label, or one for all. `covariance`, `systematic` and `where` are the keys of `data`.
 
     >>> fit([0, 1, 2, 3], [1, 2, 5, 10], degree=2, center=1).coefficients.values("fitted")
     [2.0, 2.0, 1.0]
     """
     if "data" in keys:
         raise SettingError("data", "does not go with fit, whose data are x and y; use run")
-    inputs = _array(x, "x", kinds="fiuMm")
-    if inputs.ndim == 2 and inputs.shape[1] > 1 and (len(inputs) > 1 or np.size(y) == 1):
-        names = [f"x{number}" for number in range(1, inputs.shape[1] + 1)]
-        names = list(x.columns) if hasattr(x, "columns") and all(isinstance(own, str) for own in x.columns) else names
-        columns = dict(zip(names, inputs.T, strict=True))
-    else:
-        columns = {"x": inputs}
-    label, errors = ("labels" if "y" in columns else "y"), "sigma" + "_" * ("sigma" in columns)
+    columns = _inputs(x, np.size(y))
+    if np.ndim(keys.get("center", 0)):
+        keys["center"] = _by_name(keys["center"], list(columns))
+    label, errors = (_unlike(name, columns) for name in ("y", "sigma"))
     data: dict[str, Any] = {"x": list(columns), "y": label, "frame": columns}
     columns[label] = _array(y, "y")
     if sigma is not None:
@@ -130,9 +126,8 @@ def series(
     if isinstance(center, Mapping):
         names = list(center) if len(center) >= len(names) else names
     elif np.ndim(center):
-        values = np.ravel(center).tolist()
-        names = names if len(names) == len(values) else [f"x{number + 1}" for number in range(len(values))]
-        center = dict(zip(names, values, strict=True))
+        names = names if len(names) == np.size(center) else [f"x{number + 1}" for number in range(np.size(center))]
+        center = _by_name(center, names)
     elif len(names) < 2:
         names = ["x"]
     make = partial(Function, expression)
@@ -167,6 +162,26 @@ def load(result: Place, out: Place = "results") -> Result:
     from taylorfit.store.runs import open_result
 
     return Result.of(open_result(os.fspath(result), Path(out)))
+
+
+def _inputs(x: Any, rows: int) -> dict[str, np.ndarray]:
+    if isinstance(x, Mapping) or is_frame(x) and all(isinstance(name, str) for name in getattr(x, "columns", [0])):
+        return {name: _array(x[name], name, kinds="fiuMm") for name in getattr(x, "columns", x)}
+    inputs = _array(x, "x", kinds="fiuMm")
+    if inputs.ndim == 2 and inputs.shape[1] > 1 and (len(inputs) > 1 or rows == 1):
+        return {f"x{number}": column for number, column in enumerate(inputs.T, 1)}
+    return {"x": inputs}
+
+
+def _unlike(name: str, taken: Mapping[str, Any]) -> str:
+    return _unlike(f"{name}_", taken) if name in taken else name
+
+
+def _by_name(center: ArrayLike, names: list[str]) -> dict[str, Any]:
+    values = np.ravel(center).tolist()
+    if len(values) != len(names):
+        raise SettingError("center", f"needs one number for each of {', '.join(names)}, not {len(values)}")
+    return dict(zip(names, values, strict=True))
 
 
 def _array(values: ArrayLike, name: str, kinds: str = "fiu") -> np.ndarray:

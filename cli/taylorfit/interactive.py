@@ -147,26 +147,39 @@ class Result(plain.Result, dict=True):
         """For a notebook: the leading table, the verdict and the notes."""
         from taylorfit.output.cells import leading_table, varied_keys
         from taylorfit.output.numbers import has_values
+        from taylorfit.output.reading import for_reading
         from taylorfit.output.verdicts import heading, verdict
 
-        table = leading_table(self)
-        if table is self.tables.get("coefficients"):
+        readable = for_reading(self)
+        table = leading_table(readable)
+        names = list(table.columns)
+        if table is readable.tables.get("coefficients"):
             keys = varied_keys(self) if "fits" in self.tables else []
             names = [name for name in [*keys, *_SHOWN_COLUMNS] if has_values(table, name)]
-            table = Table({name: table[name] for name in names if name != "std_error" or table[name].any()})
-        tables = [table, *(self.tables[name] for name in ("derived",) if name in self.tables)]
+            names = [name for name in names if name != "std_error" or table[name].any()]
+        tables = self._html_table(table, names)
+        if derived := self.tables.get("derived"):
+            tables += self._html_table(derived, [name for name in derived.columns if has_values(derived, name)])
         troubles = dict.fromkeys(self.fits.values("message") if "fits" in self.tables else ())
         findings = [*verdict(self), self.facts.get("method"), *list(troubles)[:4], *self.notes]
         paragraphs = "".join(re.sub("`([^`<]+)`", r"<code>\1</code>", _tag("p", text)) for text in findings if text)
-        return f"<div><p>{_tag('b', heading(self))}</p>{''.join(map(self._html_table, tables))}{paragraphs}</div>"
+        return f"<div><p>{_tag('b', heading(self))}</p>{tables}{paragraphs}</div>"
 
-    def _html_table(self, table: Table) -> str:
+    def _html_table(self, table: Table, names: list[str]) -> str:
         from taylorfit.output.documents import table_cells
+        from taylorfit.output.estimates import estimate_columns
+        from taylorfit.output.numbers import has_values
 
         first = table[:_MOST_SHOWN_ROWS]
-        columns = [table_cells(first, name, self.facts.get("axes", []), str, str) for name in first.columns]
-        head = "".join(_tag("th", name) for name in first.columns)
-        rows = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in zip(*columns, strict=True))
+        cells = {name: list(table_cells(first, name, self.facts.get("axes", []), str, str)) for name in names}
+        if has_values(first, "ci_low"):  # rounded to what the intervals support, as in the terminal
+            with np.errstate(all="ignore"):
+                rounded = [[cell.strip() for cell in column.cells] for column in estimate_columns(self, first)]
+            held = [name for name in ("fitted", "estimate", "ci_low", "ci_high") if has_values(first, name)]
+            cells |= zip(held, rounded, strict=False)
+        head = "".join(_tag("th", name) for name in names)
+        lines = zip(*(cells[name] for name in names), strict=True)
+        rows = "".join(f"<tr>{''.join(_tag('td', cell) for cell in line)}</tr>" for line in lines)
         rest = _tag("p", f"These are the first {len(first)} of {len(table):,} rows.") * (len(first) < len(table))
         return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{rest}"
 

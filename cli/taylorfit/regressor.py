@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from taylorfit.api import fit
-from taylorfit.errors import InputError
+from taylorfit.errors import InputError, SettingError
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Terms
 
@@ -45,18 +45,23 @@ class TaylorRegressor(RegressorMixin, BaseEstimator):
         self.options = options
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """The variables are x, or with several columns x1, x2 and so on."""
+        """The variables are a frame's columns, or else x, or x1, x2 and so on."""
         inputs, labels = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
         keys = self.get_params()
-        keys |= keys.pop("options") or {}
+        options = keys.pop("options") or {}
+        if twice := keys.keys() & options.keys():
+            raise SettingError("options", f"{min(twice)} is a parameter of the regressor itself; give it there")
+        keys |= options
+        names = getattr(self, "feature_names_in_", None)
+        columns = inputs if names is None else dict(zip(names, inputs.T, strict=True))
         if self.loss == "squared":
             keys.setdefault("minimum_norm", "monomial")
         try:
-            self.result_ = fit(inputs, labels, **keys)
+            self.result_ = fit(columns, labels, **keys)
         except InputError as error:
             if "collinear" not in str(error) or keys["terms"] or "fixed" in keys or not isinstance(self.degree, int):
                 raise
-            self.result_ = fit(inputs, labels, **keys, fixed=dict.fromkeys(_dependent(inputs, self.degree), 0))
+            self.result_ = fit(columns, labels, **keys, fixed=dict.fromkeys(_dependent(inputs, self.degree), 0))
         self.result_(inputs[:1])  # raises if there is no one polynomial
         rows = self.result_.coefficients
         self.coef_ = rows["fitted"]

@@ -1,9 +1,9 @@
 """First and second derivatives of black boxes, beside numdifftools, jacobi, scipy.differentiate and derivkit.
 
-    python experiments/benchmarks/derivatives.py [tuning] [alone]
+    python experiments/benchmarks/derivatives.py [tuning | tiny] [alone]
 
-The window search was tuned on TUNING only, and the manual quotes HELD_OUT. Noise is normal, and relative to the
-function's size near the point. Every peer runs with its defaults. The truth is mpmath's.
+The window search was tuned on TUNING only, and the manual quotes HELD_OUT with TINY. Noise is normal, and relative
+to the function's value at the point. Every peer runs with its defaults. The truth is mpmath's.
 """
 
 import math
@@ -18,7 +18,7 @@ import taylorfit
 TUNING = [
     ("exp(x)", 1), ("log(x)", 2), ("sin(x)", 0.7), ("atan(x)", 0.5), ("sqrt(x)", 1), ("1/(1+25*x*x)", 0.3),
     ("exp(-1e-4*x)", 1), ("exp(100*x)", 0.01), ("1/x", 0.01), ("x**4+3*x*x-10*x", 0.9), ("tanh(x)", 1.5),
-    ("log(x)", 1e5),
+    ("log(x)", 1e5), ("log(x)", 1e-12), ("sin(2*pi*1e9*x)", 1e-10), ("exp(-((x-5e-7)/1e-8)**2)", 5.05e-7),
 ]  # fmt: skip
 HELD_OUT = [
     ("cos(x*x)", 0.9), ("exp(sin(x))", 0.2), ("x*log(x)", 3), ("tan(x)", 0.6), ("1/(1+exp(-3*x))", 0.4),
@@ -26,8 +26,12 @@ HELD_OUT = [
     ("sin(300*x)", 0.002), ("sqrt(x)", 1e-4), ("cos(x/2000)", 1500), ("1e8*exp(-x/50)", 3), ("atan(1e3*x)", 1e-3),
     ("1e-9/x**2", 4e3),
 ]  # fmt: skip
+TINY = [
+    ("1e-14*(exp(x/2.6e-11)-1)", 5e-11), ("1/(1+exp((x-8e-19)/4e-21))", 8.03e-19), ("x**-1.5", 3e-14),
+    ("1/(1+((x-6e-7)/2e-11)**2)", 6.0003e-7), ("exp(-x/3e-9)*cos(2e9*x)", 0), ("1/(1+3e12*x+2e24*x*x)", 0),
+]  # fmt: skip
 NOISES = (0, 1e-10, 1e-6, 1e-3)
-SEEDS = 4
+SEEDS = 8
 
 
 def ours(function, x):
@@ -64,7 +68,7 @@ def by_derivkit(function, x):
 def trial(method, text, x, noise, seed):
     """The relative errors of both derivatives, whether each stated error held, and the number of calls."""
     code, rng, calls = compile(text, text, "eval"), np.random.default_rng(seed), []
-    with mpmath.workdps(50):
+    with mpmath.workdps(80):
         value, *truths = map(float, mpmath.diffs(lambda at: eval(code, vars(mpmath) | {"x": at}), mpmath.mpf(x), 2))
 
     def function(at):
@@ -82,7 +86,7 @@ def trial(method, text, x, noise, seed):
 
 def main():
     warnings.simplefilter("ignore")
-    problems = TUNING if "tuning" in sys.argv else HELD_OUT
+    problems = TUNING if "tuning" in sys.argv else TINY if "tiny" in sys.argv else HELD_OUT + TINY
     methods = {"taylorfit": ours}
     if "alone" not in sys.argv:
         methods |= {"numdifftools": by_numdifftools, "jacobi": by_jacobi, "scipy": by_scipy, "derivkit": by_derivkit}

@@ -2,6 +2,7 @@
 
 import doctest
 import pickle
+import re
 import tempfile
 import tracemalloc
 from fractions import Fraction
@@ -191,3 +192,28 @@ def test_arrays_may_come_as_overrides():
     assert type(result.config["data"]["file"]) is str
     with pytest.raises(InputError, match="covariance: a covariance matrix must be square"):
         taylorfit.fit(X, Y, 1, covariance=matrix[1:])
+
+
+def test_a_center_may_be_a_list_or_name_a_frames_columns():
+    frame = pl.DataFrame({"a": X, "b": np.cos(9 * X)})
+    expected = np.linalg.lstsq(np.column_stack([X**0, X - 1, frame["b"]]), Y)[0]
+    assert_allclose(taylorfit.fit(frame.to_numpy(), Y, 1, center=[1, 0]).coefficients["fitted"], expected)
+    for center in ({"a": 1}, [1, 0]):
+        assert_allclose(taylorfit.TaylorRegressor(1, center).fit(frame, Y).coef_, expected)
+
+
+def test_options_may_not_repeat_a_parameter_of_the_regressor():
+    with pytest.raises(InputError, match="options: degree"):
+        taylorfit.TaylorRegressor(1, options={"degree": 3}).fit(X[:, None], Y)
+
+
+def test_numbered_columns_get_names_and_a_lazy_frame_an_error():
+    assert taylorfit.run({"data": {"frame": {0: X, 1: Y}}, "degree": 1}).coefficients["term"][1] == "column0"
+    with pytest.raises(InputError, match="collect"):
+        taylorfit.run({"data": pl.LazyFrame({"x": X, "y": Y}), "degree": 1})
+
+
+def test_a_notebook_rounds_estimates_as_the_terminal_does():
+    result = taylorfit.fit(X, Y, degree=2)
+    cells = re.findall("<td>([^<]*)</td>", result._repr_html_())
+    assert set(cells[3:6]) <= set(str(result).split())

@@ -129,6 +129,9 @@ class _Site(NamedTuple):
         found = estimate(offsets + shift, values[None])
         coefficients, noise = np.array(found.coefficients(self.terms.table, self.level))[:, 0], float(found.noise[0])
         if noise < 8 * rounding(values):
+            # Rounding errors that happen to drift make the estimate narrow its window for nothing.
+            whole = np.array(found.whole.coefficients(self.terms.table, self.level))[:, 0]
+            coefficients = np.where(whole[2] - whole[1] < coefficients[2] - coefficients[1], whole, coefficients)
             coefficients[1:] += (_ROUNDING_MARGIN - 1) * (coefficients[1:] - coefficients[0])
         curve, low, high = np.array(found.whole.band(checks + shift))[:, 0]
         miss = np.max(np.abs(self.values(checks) - curve) - np.fmin(high - low, 30 * noise)) / 4
@@ -181,12 +184,12 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
             checks = axes[:, ((window[:, :1] <= axes) & (axes <= window[:, 1:])).all(axis=0)]
             found, miss = site.estimated(offsets[:, is_finite], values[is_finite], window, checks)
         # The rounding of a few huge values is no excuse for missing the rest.
-        size = np.abs(values[is_finite])
-        blur = max(noise, 4 * rounding(size[size <= 1e3 * np.median(size)])) if len(size) else noise
+        usual = values[np.abs(values) <= 1e3 * np.median(np.where(is_finite, np.abs(values), 0))]
+        blur = max(noise, 2 * rounding(usual))
         if miss <= 5 * blur:
             break
         if left < len(values):
-            if miss < math.inf == min(smoothness) and _DROWNED * miss > np.median(np.abs(size - np.median(size))) * 10:
+            if miss < math.inf == min(smoothness) and not (len(usual) and _DROWNED * miss < np.ptp(usual)):
                 return site.nothing(noise, window)
             break
         # An axis may be tame where the variables together are not: exp(a·10⁶)·b is 0 all along a.
@@ -207,7 +210,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
 
 def rounding(values: Floats) -> float:
     """The RMS error of the largest value, if all are float32s, or printed with few digits, or else just float64s."""
-    size, distinct = float(np.abs(values).max()), np.unique(values).tolist()
+    size, distinct = float(np.abs(values).max(initial=0)), np.unique(values).tolist()
     found = [size * EPSILON / 2]
     if len(distinct) >= 4:
         if (values.astype(np.float32) == values).all():

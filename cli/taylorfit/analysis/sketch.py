@@ -50,7 +50,7 @@ def pieces_along(box: BlackBox, cuts: Sequence[float], central: Sequence[float],
         pieces = [piece for piece in pieces if piece is not worst]
         pieces += [_piece(box, low, low / 2 + high / 2), _piece(box, low / 2 + high / 2, high)]
     for place, piece in enumerate(pieces):
-        share = np.ptp(np.clip(piece.box, *central)) / width
+        share = np.ptp(np.clip(piece.box, central[0], central[1])) / width
         if piece.is_settled and piece.error and (count := int(calls * share)) > 2 * _NODES:
             pieces[place] = _averaged(box, piece, count)
     # What still dwarfs the function after all the halving is a pole.
@@ -92,7 +92,7 @@ def _piece(box: BlackBox, low: float, high: float) -> Piece:
 
 def _averaged(box: BlackBox, piece: Piece, count: int) -> Piece:
     """The mean curve. Each coefficient has the deviation σ√(2/count), and K of them leave an RMS error σ√(K/count)."""
-    found = _on_line(box, *piece.box[0], count, _DEGREE)
+    found = _on_line(box, piece.box[0, 0], piece.box[0, 1], count, _DEGREE)
     deviation = found.error / _DEVIATIONS * np.sqrt(2 / count)
     kept = np.flatnonzero(np.abs(found.series) > _DEVIATIONS * deviation).max(initial=0) + 2
     if kept > _DEGREE or not found.error:

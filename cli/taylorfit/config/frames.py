@@ -38,7 +38,11 @@ def _data(data: Any) -> Any:
     """The value of `data`, with its arrays in the place of files."""
     frame, keys = _split(data)
     if frame is not None:
-        keys = {**(keys or {}), "file": InMemory(_columns(frame))}
+        columns, keys = _columns(frame), keys or {}
+        asked = np.hstack([np.array(keys.get(key, ""), object) for key in ("x", "y", "sigma")])
+        if "column0" in columns and any(str(own).isdigit() for own in asked):
+            raise InputError("data: a number could be a column's label or its place; write column0, column1 and so on")
+        keys = {**keys, "file": InMemory(columns)}
     if isinstance(keys, Mapping) and "covariance" in keys:
         keys = {**keys, "covariance": _matrix(keys["covariance"])}
     return keys
@@ -53,8 +57,8 @@ def _matrix(value: Any) -> Any:
 def _split(data: Any) -> tuple[Any, Any]:
     """The frame, if there is one, and the other keys."""
     if not isinstance(data, Mapping):
-        return (data, None) if _is_frame(data) else (None, data)
-    if _is_frame(data.get("frame")) or isinstance(data.get("frame"), Mapping):
+        return (data, None) if is_frame(data) else (None, data)
+    if is_frame(data.get("frame")) or isinstance(data.get("frame"), Mapping):
         if data.get("file") is not None:
             raise InputError("config: data: give a frame or a file, not both")
         return data["frame"], {key: value for key, value in data.items() if key != "frame"} or None
@@ -66,16 +70,20 @@ def _split(data: Any) -> tuple[Any, Any]:
     return (data, None) if is_columns and not is_keys else (None, data)
 
 
-def _is_frame(data: Any) -> bool:
+def is_frame(data: Any) -> bool:
+    if type(data).__name__ == "LazyFrame":
+        raise InputError("data: a LazyFrame holds no values yet; pass its .collect()")
     return hasattr(data, "columns") or bool(getattr(getattr(data, "dtype", None), "names", None))
 
 
 def _columns(frame: Any) -> dict[str, np.ndarray]:
     """Views where they can be: the reader makes the one copy, and only of the columns in use."""
     names = list((frame.dtype.names or ()) if isinstance(frame, np.ndarray) else getattr(frame, "columns", frame))
-    if len(set(map(str, names))) < len(names):
+    # A number will not do as the name of a variable.
+    texts = [f"column{name}" if isinstance(name, int | np.integer) else str(name) for name in names]
+    if len(set(texts)) < len(names):
         raise InputError("data: two columns have the same name")
-    columns = {str(name): _column(frame[name], str(name)) for name in names}
+    columns = {text: _column(frame[name], text) for name, text in zip(names, texts, strict=True)}
     if len({len(column) for column in columns.values()}) != 1:
         lengths = [f"{name} has {len(column):,}" for name, column in columns.items()] or ["there are none"]
         raise InputError(f"data: the columns must have the same length, but {listed(lengths, 'and')}")

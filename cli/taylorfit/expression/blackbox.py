@@ -43,6 +43,10 @@ class BlackBox:
     def calls(self) -> int:
         return len(self.known) + self._repeats
 
+    @property
+    def notes(self) -> list[str]:
+        return []
+
     def values(self, points: Floats, strict: bool = False) -> Floats:
         """At points of shape (variables, ...). A failure is NaN, or if `strict` an error that quotes it."""
         flat = points.reshape(len(points), -1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import shlex
@@ -58,7 +59,23 @@ class Command(BlackBox):
         identity = hashlib.sha256(json.dumps([self._words, self._aliases, os.getcwd()]).encode()).hexdigest()[:12]
         self._file = folder / f".evaluations-{identity}"
         self._first_stamps = self._stamps()
-        self._load()
+        self._kept: dict[Point, float] = {}
+        self._reused: list[Point] = []
+        kept = self._load()
+        self._is_stale = bool(kept) and not self._still_gives(kept)
+        if self._is_stale:
+            self.discard()
+        else:
+            self._kept = kept
+
+    @property
+    def notes(self) -> list[str]:
+        if self._is_stale:
+            return ["The program no longer gives the values that an unfinished run kept, so none was reused."]
+        return [
+            f"{len(self._reused):,} of the values came from an unfinished run. "
+            "One of its points was run again, and agreed."
+        ] * bool(self._reused)
 
     def input_files(self) -> list[str]:
         """The program, and the files that the command names and that its runs have not written."""
@@ -86,7 +103,10 @@ class Command(BlackBox):
                     _end(process)
         return np.array([future.result() for future in futures])
 
-    def _run(self, point: Point, strict: bool) -> float:
+    def _run(self, point: Point, strict: bool, keeps: bool = True) -> float:
+        if point in self._kept:
+            self._reused.append(point)
+            return self._kept.pop(point)
         values = dict(zip(self._aliases, map(repr, point), strict=True))
         words = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in self._words]
         place, pipe = f"--command at {self.place(point)}", subprocess.PIPE
@@ -112,7 +132,8 @@ class Command(BlackBox):
         except ValueError:
             cause = f"the program must print one number, but printed {output.decode(errors='replace').strip()[:200]!r}"
             return self.fail(point, RunError(f"{place}: {cause}{_quoted(errors)}"), strict)
-        self._keep(point, value)
+        if keeps:
+            self._keep(point, value)
         return value
 
     def _keep(self, point: Point, value: float) -> None:
@@ -123,7 +144,7 @@ class Command(BlackBox):
         except OSError as error:
             raise RunError(f"cannot write to {self._file.parent}: {error.strerror}; choose --out") from None
 
-    def _load(self) -> None:
+    def _load(self) -> dict[Point, float]:
         """Nothing is taken if a file that the command names has changed since, unless the program itself writes it."""
         records = []
         with suppress(OSError):
@@ -134,8 +155,17 @@ class Command(BlackBox):
             earlier = {stamps.get(name) for _, _, stamps in records}
             if len(earlier) == 1 and stamp not in earlier:
                 self.discard()
-                return
-        self.known = {tuple(point): value for point, value, _ in records}
+                return {}
+        return {tuple(point): value for point, value, _ in records}
+
+    def _still_gives(self, kept: dict[Point, float]) -> bool:
+        """The program may read files that the command does not name. They matter most far from the first point."""
+        first = next(iter(kept))
+        point = max(kept, key=lambda own: (math.isfinite(kept[own]), math.dist(own, first)))
+        fresh = [self._run(point, strict=True, keeps=False)]
+        if fresh != [kept[point]]:  # a random program differs from itself as much
+            fresh += [self._run(point, strict=True, keeps=False) for _ in range(3)]
+        return bool(abs(kept[point] - np.median(fresh)) <= 4 * np.ptp(fresh))
 
     def _stamps(self) -> dict[str, int]:
         files = filter(os.path.isfile, [str(self._program), *self._words[1:]])

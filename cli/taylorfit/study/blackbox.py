@@ -1,6 +1,7 @@
 """A callable or a program as an experiment's target. It is bound after loading, so that no config can hold one."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +39,8 @@ def load_without_target(source: Source, overrides: Overrides, names: Sequence[st
     overrides = [*overrides, ("target", "0")]
     # A center that names the variables cannot be read until they are known.
     config = load_experiment(source, [*overrides, ("center", 0), ("fixed", None), ("weight", None)]).config
+    if clash := set(names) & set(config.get("parameters", ())):
+        raise _unused(min(clash))
     if names and list(names) != ["x"] and "data" not in config and "variables" not in config.get("sampling", {}):
         overrides += [("target", "+".join(names)), ("sampling.variables", list(names))]
     try:
@@ -46,11 +49,22 @@ def load_without_target(source: Source, overrides: Overrides, names: Sequence[st
         if "has no smooth" in str(error):  # said of the stand-in
             raise SettingError("center", "min and max need a formula as the target; give a number") from None
         raise
-    if config.get("parameters"):
-        raise SettingError("parameters", "are for a formula, and cannot reach a function or a program")
+    if unused := set(config.get("parameters", ())) - set(_words(experiment.config)):
+        raise _unused(min(unused))
     if len({cell.variables for cell in experiment.cells}) > 1:
         raise InputError("sweep: a function or a program has the same variables in every cell")
     return experiment
+
+
+def _unused(parameter: str) -> SettingError:
+    return SettingError(f"parameters.{parameter}", "cannot reach a function or a program; give it the value yourself")
+
+
+def _words(setting: Any) -> list[str]:
+    """Those in a config's values, and not in its keys."""
+    if isinstance(setting, dict | list):
+        return [word for own in (setting.values() if isinstance(setting, dict) else setting) for word in _words(own)]
+    return re.findall(r"\w+", str(setting))
 
 
 def run_black_box(experiment: Experiment, box: BlackBox, options: RunOptions) -> tuple[Result, Experiment]:
@@ -64,7 +78,7 @@ def run_black_box(experiment: Experiment, box: BlackBox, options: RunOptions) ->
     # Two functions of one name are told apart by their values.
     digests = [*result.facts["digests"], hashlib.sha256(box.in_order().tobytes()).hexdigest()]
     note = f"`taylor` is estimated from the values of {box.label}; `digits` counts their rounding and noise."
-    return replace(result, facts=result.facts | {"digests": digests}, notes=[note, *result.notes]), bound
+    return replace(result, facts=result.facts | {"digests": digests}, notes=[note, *box.notes, *result.notes]), bound
 
 
 def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:

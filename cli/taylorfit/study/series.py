@@ -78,7 +78,7 @@ def black_box_series(
     if not 0 < level < 1:
         raise SettingError("level", f"must lie between 0 and 1, not {level}")
     found = local_series(box, target.origin, terms, budget, level)
-    notes = _on_failures(box, target, found.noise)
+    notes = [*_on_failures(box, target, found.noise), *box.notes]
     columns = _term_columns(terms, target) | {"taylor": np.full(terms.count, np.nan)}
     columns |= zip(("estimate", "ci_low", "ci_high"), found.coefficients, strict=True)
     columns["derivative"] = columns["estimate"] * np.array([float(arb(factor)) for factor in terms.factorials])
