@@ -283,3 +283,9 @@ def test_parameters_that_reach_nothing_are_refused():
     with pytest.raises(InputError, match="parameters.k"):
         taylorfit.run(config)
     assert taylorfit.run(config | {"sampling": {"low": 0, "high": "k"}}).fits["high"] == 2
+
+
+def test_noise_that_vanishes_at_the_center_hides_no_slope():
+    random = np.random.default_rng(0)
+    rows = taylorfit.series(lambda x: math.sin(x) * random.normal(1, 1e-6), 2).coefficients
+    assert_holds(rows, np.array([0, 1, 0]), 1e-4)

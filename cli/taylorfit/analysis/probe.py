@@ -149,6 +149,8 @@ def _in_one_variable(site: _Site, reach: Floats, budget: int) -> LocalSeries:
         if len(offsets) < 4:
             return site.nothing(math.nan, window)
         found, miss = site.estimated(offsets[None], values, window, offsets[None])
+        if line.noise_share:
+            found.coefficients[1:] += found.coefficients[1:] - found.coefficients[0]  # for noise so uneven
         if line.smoothness < math.inf:
             width, size = line.rough[-1]
             doubt = 30 * size * (4 / width) ** orders
@@ -170,7 +172,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
     for line in lines:
         line.search(order)
     window, noise = np.array([line.window for line in lines]), max(line.noise for line in lines)
-    smoothness = [line.smoothness for line in lines]
+    smoothness, share = [line.smoothness for line in lines], max(line.noise_share for line in lines)
     axes = np.hstack([np.outer(unit, line.points()[0]) for unit, line in zip(np.eye(count), lines, strict=True)])
     left = budget - sum(line.calls for line in lines)
     shares = np.random.default_rng(0).beta(0.5, 0.5, (count, min(size, left)))
@@ -185,7 +187,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
             found, miss = site.estimated(offsets[:, is_finite], values[is_finite], window, checks)
         # The rounding of a few huge values is no excuse for missing the rest.
         usual = values[np.abs(values) <= 1e3 * np.median(np.where(is_finite, np.abs(values), 0))]
-        blur = max(noise, 2 * rounding(usual))
+        blur = max(noise, 2 * rounding(usual), share * np.abs(usual).max(initial=0))
         if miss <= 5 * blur:
             break
         if left < len(values):
@@ -229,11 +231,12 @@ class _Line:
         self._known: dict[float, float] = {}
         self._seen: dict[float, float] = {}
         """What the estimate is made from: not points so close that a rounded function repeats one error at all."""
+        self._usual = _USUAL_CALLS
         self.value = self._at(np.zeros(1)).item()
         self.reach = self._widest = reach
         self.window, self.noise, self.smoothness = (-reach, reach), 0.0, math.inf
         self.cluster, self.ceiling = math.inf, math.inf
-        self.has_jump = False
+        self.has_jump, self.noise_share = False, 0.0
         self.rough: list[tuple[float, float]] = []
         """The reach and the last coefficients' size, of each window that was too wide."""
 
@@ -247,8 +250,8 @@ class _Line:
 
     def sampled(self, is_frugal: bool) -> tuple[Floats, Floats]:
         """The window's points, once it is filled. More than the usual number help against noise alone."""
-        least = 10 if self.noise > 1e-9 * abs(self.value) else 16
-        size = max(_USUAL_CALLS - len(self._seen), least) if is_frugal else self.spare
+        least = 9 if self.noise > 1e-9 * abs(self.value) else 16
+        size = max(self._usual - self.calls, least) if is_frugal else self.spare
         if (size := min(size, self.spare, _MOST_POINTS)) > 0:
             self._at(self._spread(np.cos(np.pi * (np.arange(size) + 0.5) / size)))
         return self.points()
@@ -258,10 +261,12 @@ class _Line:
         low, high = self.window
         slack = 1e-3 * (high - low)
         kept = (offsets >= low - slack) & (offsets <= high + slack) & np.isfinite(values)
+        if self.noise_share:  # the cluster would pass for a lack of noise everywhere
+            kept &= (np.abs(offsets) > 1e-3 * self.reach) | (offsets == 0)
         return offsets[kept], values[kept]
 
     def blur(self, offsets: Floats, values: Floats) -> float:
-        return max(self.noise, self._rounding(offsets, values))
+        return max(self.noise, self.noise_share * np.abs(values).max(), self._rounding(offsets, values))
 
     def search(self, order: int | None = None) -> None:
         """Sets `window`, and `smoothness` if none is resolved. `order` asks that so many orders reach the noise."""
@@ -300,9 +305,9 @@ class _Line:
             else:
                 return
             wanted = self.reach * factor
-            if factor < 1 and self.reach < 2 * floor or rate < 0.3 and 0.4 < factor < 1:
+            if factor < 1 and self.reach < 2 * floor or rate < 0.3 and 0.4 < factor < (2.5 if growths > 1 else 1):
                 # So near the goal, another trial would cost more than it gains.
-                self.reach = max(wanted, floor)
+                self.reach = min(max(wanted, floor), self.ceiling)
                 self.window = (-self._side(-1), self._side(1))
                 return
             self.reach = wanted if floor < wanted < self.ceiling else math.sqrt(floor * self.ceiling)
@@ -338,6 +343,8 @@ class _Line:
             # Rounding grows with the values, so nothing is gained once they have doubled.
             most = 3 if last > 4 and self.reach <= self._widest else 1  # but higher orders gain from one step
             factor = min(factor, max(2 * abs(self.value) / max(sizes[1], 1e-300), most))
+        elif factor > 1 and last > 1:  # a polynomial would grow until its rounding drowned the noise
+            factor = min(factor, max((noise / (1e4 * EPSILON * sizes[0])) ** (1 / last), 1))
         return rate, factor, float(sizes[7])
 
     def _rounding(self, offsets: Floats, values: Floats) -> float:
@@ -366,6 +373,13 @@ class _Line:
             # Noise is not explained by a line with a step at the center, and a jump is.
             steps = np.column_stack([offsets, offsets < 0, offsets > 0])
             self.has_jump = math.hypot(*values - steps @ np.linalg.lstsq(steps, values)[0]) < 1e-4 * self.noise
+        self.noise_share = 0.0
+        if abs(self.value) < np.ptp(values) < 1e9 * self.noise and self.spare > 3 * _TRIAL:
+            # Noise that is a share of the value all but vanishes at a zero, so it is measured away from that.
+            offsets = self._exact(self.reach * (_CLUSTER[-2] + _CLUSTER_SHARE * _CLUSTER))
+            if np.isfinite(far := self._ask(offsets)).all() and far.any():
+                scatter = _scatter((offsets - offsets[0]) / self.cluster, far - far[0], 2)
+                self.noise_share = scatter / np.abs(far).max() if scatter > 30 * self.noise else 0.0
 
     def _find_scale(self) -> None:
         """Moves the search to a finer scale, if what the cluster took for noise, a jump or an edge is smooth there."""
@@ -394,7 +408,7 @@ class _Line:
         for near in self._exact(twin * sides[-1] * np.array([[1], [2], [3]])):
             floor = max(floor, 3 * self._change(near))
             if floor > 0.3 * scatter:
-                self._at(near)
+                self.noise = max(self.noise, abs(self._at(near).item() - self.value) / 2)
                 return
         is_drowned = (
             self.has_jump or scatter == math.inf or 0 < span <= _DROWNED * scatter or (ends == self.value).all()
@@ -403,6 +417,7 @@ class _Line:
         if scale and (is_drowned or any(self._bends(step * scale, sides, floor, span) for step in (1, 10))):
             self.reach = min(30 * scale, 0.4 * abs(self._center) if abs(self._center) > scale else math.inf)
             self._widest, self._seen = self.reach, {0.0: self.value}
+            self._usual += self.calls
             self._measure_noise()
         elif is_drowned:
             self.has_jump = True
@@ -421,7 +436,7 @@ class _Line:
             large, small = self._change(wide * sides), self._change(narrow * sides)
             if large <= floor:
                 continue
-            if small <= floor:
+            if small <= floor or large / 3 < small < large * 3 < scatter / 3 < math.inf:  # down to the noise
                 return narrow if not large < scatter / 10 else wide * (_RUNG if large < scatter / 1e5 < math.inf else 1)
             power = np.log(large / small) / math.log(wide / narrow)
             if large < scatter / 10 and abs(power - max(np.rint(power), 1)) < 0.05:
