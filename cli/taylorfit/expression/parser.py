@@ -279,8 +279,6 @@ def refusal(text: str, column: int, cause: str) -> InputError:
 def _hint(symbol: str, before: list[Token]) -> str | None:
     if symbol == "." and before and before[-1].kind == "name":
         return f"write functions and constants bare, as in exp(x) and pi, without '{before[-1].text[:20]}.'"
-    if symbol == "<" and not before:
-        return "a stored config only names its function or program; give that again, with --command or from Python"
     return _HINTS.get(symbol)
 
 
