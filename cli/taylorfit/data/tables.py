@@ -1,5 +1,6 @@
 """Going through a file's tables, and choosing or pooling them."""
 
+import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -107,10 +108,11 @@ def _plain_columns(piece: str, body: Body) -> Floats | None:
         return None
     table = bytes.maketrans(f"{separator}\n{mark}".encode(), b",," + b"." * len(mark))
     try:
-        values = np.fromiter(msgspec.json.decode(b"[%b]" % data[:-1].translate(table), type=list[float]), float)
-    except msgspec.DecodeError:
+        numbers = msgspec.json.decode(b"[%b]" % data[:-1].translate(table), type=list[float])
+        values = np.frombuffer(struct.pack(f"{len(frame)}d", *numbers))  # twice as quick as np.array
+    except (msgspec.DecodeError, struct.error):
         return None
-    return values.reshape(-1, body.width).T[body.places] if len(values) == len(frame) else None
+    return values.reshape(-1, body.width).T[body.places]
 
 
 def _finished(body: Body) -> tuple[Choice, Rows]:
