@@ -202,6 +202,13 @@ def test_a_sample_with_such_weights_too():
     assert fit["status"] == "ok" and fit["train_max"] == pytest.approx(0.3235, rel=0.01)
 
 
+def test_and_a_sample_with_few_points():
+    """With one point to spare, the least error is |Σ λₖ fₖ| / Σ |λₖ fₖ|, for the divided difference's λ."""
+    sampling = {"distribution": "grid", "low": 0, "high": 42, "n": 22}
+    fit = minimax("exp(x)", degree=20, weight="relative", sampling=sampling).fits[0]
+    assert fit["status"] == "ok" and fit["train_max"] == pytest.approx(math.tanh(1) ** 21, rel=1e-6)
+
+
 def test_a_fit_that_float64_cannot_hold_is_refused_unless_its_coefficients_are_searched_for():
     with pytest.raises(InputError, match="weight: float64 cannot hold this fit"):
         minimax("erfc(x)", 0, 6, degree=20, weight="relative")

@@ -115,6 +115,15 @@ def test_slopes_at_kinks_and_far_out(text, slopes):
         assert autograd.elementwise_grad(lambda x: traced(x)[0])(points).tolist() == slopes
 
 
+@pytest.mark.parametrize(("kind", "order", "low"), [("j", 1000, 990), ("j", -40, -60), ("j", 2, 700), ("i", 40, 20)])
+def test_bessel_functions_at_crowded_points(kind, order, low):
+    """These come from Taylor's series about a few of them."""
+    x = np.random.default_rng(0).uniform(low, low + 12, 60)
+    with mp.workdps(30):
+        expected = [float(getattr(mp, f"bessel{kind}")(order, each)) for each in x]
+    assert FUNCTIONS[f"bessel{kind}"].floats(order, x) == pytest.approx(expected, rel=1e-15, abs=0)
+
+
 @pytest.mark.parametrize("target", ["besselj(0.5, x)", "besseli(x, 1)", "besselj(1001, x)", "besselj(k/2, x)"])
 def test_an_order_must_be_whole(target):
     with pytest.raises(taylorfit.InputError, match="must be a whole number from -1000 to 1000"):

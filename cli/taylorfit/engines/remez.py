@@ -12,6 +12,7 @@ from flint import arb, ctx
 from taylorfit.engines.problem import Problem, Runs, Solution
 from taylorfit.engines.ripples import EXACT_BITS, Ripples, exact_powers, ripples_of, rows_of
 from taylorfit.engines.settings import Optimizer
+from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import Floats, balls, exponent, midpoints, norm, widened
 from taylorfit.polynomial.batch import Polynomials
 from taylorfit.polynomial.fit import Fit
@@ -73,8 +74,11 @@ def _minimax(start: Polynomials, ripples: Ripples) -> Minimax:
     reference, bound, tied = None, 0.0, list[Floats]()
     for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
         basis, triangle = np.linalg.qr(design)
-        solution, share, reference = exchange(basis, known[-2] / size, reference)
-        change = np.linalg.solve(triangle, solution) * size
+        try:
+            solution, share, reference = exchange(basis, known[-2] / size, reference)
+            change = np.linalg.solve(triangle, solution) * size
+        except np.linalg.LinAlgError:
+            raise SettingError("loss", "float64 cannot tell the terms apart here; lower the degree") from None
         tied = [*tied, change] if share * size <= bound * (1 + _TIE) else [change]
         bound = share * size
         points = ripples.worst(change)

@@ -76,7 +76,7 @@ def covering(terms: Terms, box: Box) -> Frame:
 def weighted_span(terms: Terms, box: Box, x: Floats, weights: Floats) -> Span:
     """For points with these weights, whose first variable is x."""
     frame, weights = covering(terms, box), np.abs(weights)
-    if terms.variables == 1 and weights.max() > _UNEVEN * weights.min() and len(weights) > 2 * frame.terms.count:
+    if terms.variables == 1 and weights.max() > _UNEVEN * weights.min() and len(weights) > frame.terms.count:
         frame = Frame(frame.terms, (Recurrence.orthogonal(Chebyshev.covering(*box[0]), x, weights, terms.degree),))
     return span_in(frame, terms)
 

@@ -22,6 +22,8 @@ Explain = Callable[[Batch], Iterator[tuple[Group, list[Chain]]]]
 
 _PATIENCE = 12
 """Noise, rounding or an engine sets a floor. It is reached once this many degrees together gain under a tenth."""
+_GAIN, _MACHINE_GAIN = 0.9, 0.5
+"""Past their floor, more machine coefficients still gain a little by making up for each other, at a great cost."""
 _FAR = 10
 """Machine coefficients that miss the accuracy by this factor have their floor as soon as one stride gains nothing."""
 
@@ -71,7 +73,7 @@ def _lowest(cell: Cell, error: Callable[[Cell], float]) -> Cell:
         if found <= accuracy:
             skipped = candidates[tried + 1 : place] if errors else []
             return next((each for each in skipped if error(each) <= accuracy), candidate)
-        if found < 0.9 * mark:
+        if found < (_MACHINE_GAIN if cell.precision else _GAIN) * mark:
             gained, mark = place, found
         errors[_degree(candidate)], tried = found, place
         # Searches for machine coefficients are slow, so their strides grow once they stop gaining.
