@@ -289,3 +289,8 @@ def test_noise_that_vanishes_at_the_center_hides_no_slope():
     random = np.random.default_rng(0)
     rows = taylorfit.series(lambda x: math.sin(x) * random.normal(1, 1e-6), 2).coefficients
     assert_holds(rows, np.array([0, 1, 0]), 1e-4)
+
+
+@pytest.mark.parametrize("function", [lambda x: np.exp(1e4 * x), lambda x: abs(x - 1e-9), lambda x: np.tanh(1e12 * x)])
+def test_a_budget_too_small_to_find_the_scale_gives_no_slope(function):
+    assert taylorfit.series(function, 1, budget=30).coefficients.values("estimate")[1] is None

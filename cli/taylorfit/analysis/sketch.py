@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from taylorfit.analysis.probe import rounding
+from taylorfit.analysis.window import rounding
 from taylorfit.expression.blackbox import BlackBox, chebyshev_basis
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.terms import Terms

@@ -127,7 +127,8 @@ def _taylor(box: BlackBox, center: Floats, terms: Terms, sides: Floats, budget: 
         agree = np.abs(found.coefficients[0] - near.coefficients[0]) <= doubt
         found = found if agree[terms.table.sum(axis=1) <= 2].all() else near
     middle, low, high = found.coefficients
-    errors, powers = _BOUND * (high - low) / 2, (np.abs(found.window).max(axis=1) ** terms.table).prod(axis=1)
+    errors = _BOUND * np.nan_to_num(high - low) / 2
+    powers = (np.abs(found.window).max(axis=1) ** terms.table).prod(axis=1)
     # A high order that is lost in the noise of a narrow window may still be large over the range.
     unit = (np.minimum(extent, np.maximum(np.abs(center), 1)) ** terms.table).prod(axis=1)
     orders, is_zero = terms.table.sum(axis=1), np.abs(middle) <= errors

@@ -83,7 +83,8 @@ def black_box_series(
     columns |= zip(("estimate", "ci_low", "ci_high"), found.coefficients, strict=True)
     columns["derivative"] = columns["estimate"] * np.array([float(arb(factor)) for factor in terms.factorials])
     missing = columns["term"][np.isnan(columns["estimate"])]
-    notes += [f"The values of {box.label} show no coefficient of {term}, so it is left empty." for term in missing[:1]]
+    within = f" within a budget of {budget:,}" if budget else ""
+    notes += [f"The values of {box.label} show no coefficient of {own}{within}, so it is empty." for own in missing[:1]]
     window = found.window + target.origin[:, None]
     sides = (f"{name} from {low:.9g} to {high:.9g}" for name, (low, high) in zip(target.names, window, strict=True))
     method = (
@@ -112,7 +113,7 @@ def _on_failures(box: BlackBox, target: Target, noise: float) -> list[str]:
     if not box.failures:
         return []
     box.check_still_works()
-    first = next(iter(box.failures.values()))
+    first = str(next(iter(box.failures.values()))).removeprefix("target: ")
     return [f"{len(box.failures):,} of the {box.calls:,} calls failed, and were left out. The first: {first}"]
 
 
