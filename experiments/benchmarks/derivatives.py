@@ -2,8 +2,8 @@
 
     python experiments/benchmarks/derivatives.py [tuning | tiny] [alone]
 
-The window search was tuned on TUNING only, and the manual quotes HELD_OUT with TINY. Noise is normal, and relative
-to the function's value at the point. Every peer runs with its defaults. The truth is mpmath's.
+The manual quotes HELD_OUT with TINY. The search's accuracy was tuned on TUNING, but its number of calls on all three.
+Noise is normal, and relative to the value at the point. Every peer runs with its defaults. The truth is mpmath's.
 """
 
 import math
