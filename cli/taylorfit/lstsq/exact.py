@@ -1,10 +1,10 @@
 """The ball method: the normal equations on weighted points, at whatever precision it takes. Its bounds are rigorous."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb, arb_mat, ctx
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from taylorfit.lstsq.model import LeastNorm, Model, Projection, Solved
 from taylorfit.lstsq.tolerances import BELOW_FLOATS, MOST_BITS, SETTLED
 from taylorfit.polynomial.balls import (
     Balls,
+    Floats,
     all_finite,
     centres,
     entries,
@@ -30,6 +31,7 @@ from taylorfit.polynomial.balls import (
     zeros,
 )
 from taylorfit.polynomial.batch import Estimate, Polynomials
+from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices, Terms
 
 _BALLS_AT_ONCE = 200_000
@@ -77,8 +79,8 @@ class Nodes(Struct, frozen=True):
 class _BallSums:
     """The sums of the complete terms of the top degree, which hold those of every model."""
 
-    def __init__(self, nodes: Nodes, target: Target | None, terms: Terms) -> None:
-        self.nodes, self.terms = nodes, terms
+    def __init__(self, nodes: Nodes, target: Target | None, terms: Terms, is_random: bool) -> None:
+        self.nodes, self.terms, self.is_random = nodes, terms, is_random
         self.values = None if target is None else target.balls_at_sample(nodes.points)
         self.weighted = ({} if self.values is None else {"target": nodes.weigh(self.values[None])[0]}) | nodes.weighted
         columns = list(self.weighted.values())
@@ -94,7 +96,7 @@ class _BallSums:
     def basis(self) -> Balls:
         return self.basis_at(slice(None))
 
-    def basis_at(self, rows: slice | Indices) -> Balls:
+    def basis_at(self, rows: slice) -> Balls:
         return self.terms.tensor_values([powers_of(x[rows], self.terms.degree) for x in self.nodes.points])
 
     def mean_product(self, first: str, second: str) -> arb:
@@ -137,7 +139,7 @@ def solve_exactly(
     start = bits
     while len(solved) < len(attempts):
         with ctx.workprec(bits):
-            sums = _BallSums(nodes(), target, top)
+            sums = _BallSums(nodes(), target, top, sample.is_random)
             if target is None or sums.values is None or all_finite(sums.values):
                 for model in (model for model in attempts if model not in solved):
                     if (inverse := _inverse(sums, model, sample.scaled_ridge(model.ridge))) is None:
@@ -155,15 +157,19 @@ def solve_exactly(
 def _inverse(sums: _BallSums, model: Model, ridge: float) -> Balls | None:
     """The matrix that takes the products b to the coefficients: (G + ridge)⁻¹, or B·(BᵀGB)⁻¹·Bᵀ within a span B."""
     places = model.terms.places
-    gram = sums.gram[np.ix_(places, places)]
     if model.least_norm is None:
+        gram = sums.gram[np.ix_(places, places)]
         return inverse_of(gram + np.diag(places > 0) * arb(repr(ridge)) if ridge else gram)
-    span = _least_norm_span(sums.basis_at(model.least_norm.points)[places], model.least_norm, model.terms)
-    core = None if span is None else inverse_of(product(span.T, gram, span))
-    return None if span is None or core is None else product(span, core, span.T)
+    span = _least_norm_span(sums.basis[np.ix_(places, model.least_norm.points)], model.least_norm, model.terms)
+    if span is None:
+        return None
+    across = span.transpose()
+    at_nodes = entries(across * matrix(sums.basis[places]))
+    core = inverse_of(product(at_nodes, sums.nodes.weigh(at_nodes).T))
+    return None if core is None else entries(span * matrix(core) * across)
 
 
-def _least_norm_span(design: Balls, norm: LeastNorm, terms: Terms) -> Balls | None:
+def _least_norm_span(design: Balls, norm: LeastNorm, terms: Terms) -> arb_mat | None:
     """Of all best fits, that of least cᵀNc is N-orthogonal to every polynomial that vanishes at the points.
 
     So it lies in the span of N⁻¹·φ(xᵢ). A constant that is free of the norm takes the place of one point.
@@ -171,13 +177,21 @@ def _least_norm_span(design: Balls, norm: LeastNorm, terms: Terms) -> Balls | No
     if norm.spares_constant and terms.has_constant:
         span = design - design[:, :1]
         span[0, 0] = arb(1)
-        return span
-    coordinates = centres(norm.frame.coordinates_of(terms))
+        return matrix(span)
+    inverse = _inverse_norm(norm.frame, terms, ctx.prec)
+    return None if inverse is None else inverse * matrix(design)
+
+
+@lru_cache(maxsize=64)
+def _inverse_norm(frame: Frame, terms: Terms, bits: int) -> arb_mat | None:
+    """N⁻¹, which all the draws share."""
+    coordinates = centres(frame.coordinates_of(terms))
     inverse = inverse_of(product(coordinates.T, coordinates))
-    return None if inverse is None else product(inverse, design)
+    return None if inverse is None else matrix(inverse)
 
 
-def _least_norm_start(model: Model) -> Balls:
+@lru_cache(maxsize=64)
+def _least_norm_start(model: Model, bits: int) -> Balls:
     """The free coefficients that come nearest to cancelling the fixed part, which the norm counts too."""
     if model.least_norm is None or not model.fixed:
         return zeros(model.terms.count)
@@ -194,17 +208,18 @@ def _solve(sums: _BallSums, model: Model, inverse: Balls, attempt: Projection) -
     gram = sums.gram[block]
     solutions = {name: inverse @ products[places] for name, products in sums.products.items()}
     if model.least_norm and model.fixed:
-        start = _least_norm_start(model)
+        start = _least_norm_start(model, ctx.prec)
         unseen = start - inverse @ (gram @ start)
         solutions = {name: own if name == "noise" else own + unseen for name, own in solutions.items()}
     squares = {name: sums.residual_product(name, name, solution, places) for name, solution in solutions.items()}
-    if model.least_norm and len(model.least_norm.points) == n:
+    if is_interpolation := model.rank == n and not model.ridge:
         squares = dict.fromkeys(squares, arb(0))
 
     covariance = product(inverse, gram, inverse) if model.ridge else inverse
     spread = np.array([root(value * n) for value in covariance.diagonal()])
     for name, solution in solutions.items():
-        scales = spread * _scale(sums, model, name, squares[name])
+        size = root(sums.mean_product(name, name))
+        scales = spread * (size * SETTLED if is_interpolation else _scale(sums, model, name, squares[name], size))
         if ctx.prec < MOST_BITS and not is_settled(solution, scales, squares[name] if name == "target" else None):
             return None
 
@@ -221,21 +236,30 @@ def _solve(sums: _BallSums, model: Model, inverse: Balls, attempt: Projection) -
         np.array([cosine]),
         _without_error(spread),
         _without_error(deviation),
-        lambda draws: np.nan_to_num(midpoints(covariance * n / deviation / deviation[:, None])[None]),
+        partial(_correlation, covariance),
         replace(attempt.geometry, exact=(gram / n, ctx.prec)),
     )
+
+
+def _correlation(covariance: Balls, draws: Indices) -> Floats:
+    rounded = midpoints(covariance)
+    if not 1e-300 < rounded.diagonal().min() <= rounded.diagonal().max() < 1e300:
+        sizes = np.sqrt(covariance.diagonal())
+        rounded = np.nan_to_num(midpoints(covariance / sizes / sizes[:, None]))
+    sizes = np.sqrt(rounded.diagonal())
+    return np.nan_to_num(rounded / sizes / sizes[:, None])[None]
 
 
 def _without_error(values: Balls) -> Estimate:
     return Estimate(midpoints(values[None]), np.zeros((1, len(values))))
 
 
-def _scale(sums: _BallSums, model: Model, name: str, square: arb) -> arb:
+def _scale(sums: _BallSums, model: Model, name: str, square: arb, size: arb) -> arb:
     """The least that this channel's coefficients or their gaps can be expected to be, in units of their spread."""
-    if name == "target" and not model.terms.is_complete:
+    if name == "target" and not (model.terms.is_complete or sums.is_random):
         # Powers left out can leave a large residual that symmetry keeps from moving the fit at all.
         return arb(0)
-    rms, size = root(square), root(sums.mean_product(name, name))
+    rms = root(square)
     if rms > 0 or (name == "target" and model.least_norm is None):
         return finest_scale(rms, size, model.terms.degree)
     return size * SETTLED  # exact labels leave no residual, and their own size is then scale enough

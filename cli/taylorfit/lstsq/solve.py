@@ -35,6 +35,7 @@ from taylorfit.polynomial.terms import Indices, Terms
 
 Projections = dict[Model, Projection]
 _FIRST_DRAW = Datasets(np.zeros(1, np.intp), np.zeros(1))
+_FEW_POINTS = 30
 _MANY_DRAWS = 20
 """With so many, solving every model twice would cost more than whitening them all."""
 
@@ -64,6 +65,11 @@ def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dic
         part = sample.only(draws)
         fits = _in_floats(part, box, models, accuracy)
         short = accuracy.to_redo(fits, part)
+        if len(draws) > 1 and not (part.is_random or part.is_constant or part.target is None):
+            fits |= _with_exact_target(
+                part, box, {model: fits[model] for model in fits if short[model].any()}, accuracy
+            )
+            short = accuracy.to_redo(fits, part)
         for model, flags in short.items():
             if (rows := np.flatnonzero(~flags)).size:
                 found[model].append(replace(fits[model].take(rows), draws=draws[rows]))
@@ -72,6 +78,17 @@ def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dic
             attempts = {model: fits[model].take(rows[:1]) for model, flags in short.items() if flags[rows[0]]}
             for model, fit in _Retry(part.only(rows[:1]), box, accuracy).improve(attempts).items():
                 found[model].append(replace(fit, draws=draws[rows]))
+    return found
+
+
+def _with_exact_target(sample: Sample, box: Box, fits: Projections, accuracy: Accuracy) -> Projections:
+    """Draws that differ only in their noise share the target's fit, so one exact solve serves them all."""
+    first = np.zeros(1, np.intp)
+    attempts = {model: fit.take(first) for model, fit in fits.items() if not model.least_norm}
+    found = {}
+    for model, exact in _Retry(sample.only(first), box, accuracy).improve(attempts).items():
+        channels = fits[model].channels | {"target": exact.channels["target"]}
+        found[model] = replace(fits[model], channels=channels, spread=exact.spread, deviation=exact.deviation)
     return found
 
 
@@ -102,7 +119,8 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
     def shortfall(model: Model, fit: Projection) -> float:
         return float(np.log1p(accuracy.shortfall(model, fit, sample)).sum())
 
-    able = [model for model in sums if not (model.least_norm or accuracy.is_cheap(model.terms, sample))]
+    able = [model for model in sums if not model.least_norm]
+    able = [model for model in able if len(draws) > 3 or not accuracy.is_cheap(model.terms, sample)]
     if not able or not can_whiten(sample):
         return fits_from(sums)
     if len(draws) < _MANY_DRAWS:
@@ -159,14 +177,20 @@ class _Retry(Struct, frozen=True):
                 fits[model] = self._refine(model, fits[model], *refinement)
                 if self._is_met(model, fits[model]):
                     pending.remove(model)
-        if not pending:
-            return fits
-        bits = max(self._starting_bits(model, attempts[model]) for model in pending)
-        for nodes in self._node_sets({model: fits[model] for model in pending}):
-            short = {model: fits[model] for model in pending}
-            for model, fit in solve_exactly(nodes, self.sample, self._target_for(pending), short, bits).items():
+        # Models share their sums, at the precision of the hardest. With few points that costs more than it saves.
+        alike: dict[Terms | None, Projections] = {}
+        for model in pending:
+            alike.setdefault(model.terms if self.sample.n <= _FEW_POINTS else None, {})[model] = fits[model]
+        for together in alike.values():
+            fits |= self._in_balls(together)
+        return fits
+
+    def _in_balls(self, fits: Projections) -> Projections:
+        bits, short = max(self._starting_bits(*each) for each in fits.items()), dict(fits)
+        for nodes in self._node_sets(fits):
+            for model, fit in solve_exactly(nodes, self.sample, self._target_for(list(short)), short, bits).items():
                 fits[model] = _best_of(_with_known_parts(fit, model, self.sample), fits[model])
-            if not (pending := [model for model in pending if not self._is_met(model, fits[model])]):
+            if not (short := {model: fits[model] for model in short if not self._is_met(model, fits[model])}):
                 break
         return fits
 
@@ -184,12 +208,12 @@ class _Retry(Struct, frozen=True):
         sample, terms = self.sample, model.terms
         if not model.is_ordinary or sample.correlation:
             return None
-        is_line = terms.variables == 1 and terms.is_complete
+        is_line, outright = terms.variables == 1 and terms.is_complete, tolerances.exact_seconds(sample.n, terms)
         if isinstance(sample, TableSample) and sample.is_plain and is_line and sample.target is None:
             seconds = tolerances.compensating_seconds(sample.n, terms)
             if sample.n > tolerances.MOST_RAW_POINTS:
                 return lambda fit, done: compensated_refinement(sample, fit), seconds
-        elif 3 * (seconds := tolerances.refining_seconds(sample.n, terms)) < tolerances.exact_seconds(sample.n, terms):
+        elif terms.variables > 1 and (seconds := tolerances.refining_seconds(sample.n, terms)) < 0.8 * outright:
             return lambda fit, done: ball_refinement(sample, self._target_for([model]), fit, 128 + 64 * done), seconds
         return None
 

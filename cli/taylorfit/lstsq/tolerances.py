@@ -96,7 +96,7 @@ def averaging(repeats: int) -> float:
 def exact_seconds(n: int, terms: Terms) -> float:
     """For the ball solver on n points: O(p) a point in one variable, O(p²) in several, then O(p³) to invert."""
     count = terms.completed.count
-    per_point = 1.5e-6 + 2e-7 * count if terms.variables == 1 else 1.5e-6 + 1.5e-7 * count + 4e-9 * count**2
+    per_point = 1.5e-6 + 2e-7 * count if terms.variables == 1 else 1.5e-6 + 1.5e-7 * count + 8e-9 * count**2
     return 1e-3 + n * per_point + 4e-8 * count**3
 
 

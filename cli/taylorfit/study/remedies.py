@@ -16,11 +16,14 @@ from taylorfit.analysis.chain import CAUSES, QUANTITIES, Chain
 from taylorfit.config.cells import Cell, Experiment, FreeCell
 from taylorfit.config.keys import MAX_DEGREE
 from taylorfit.data.distributions import POSITIONS, Distribution, Plan, Scaled, build_distribution
+from taylorfit.data.measure import Sample
 from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.tree import number
+from taylorfit.lstsq.model import Model, Projection
 from taylorfit.lstsq.residual import chebyshev_series
+from taylorfit.lstsq.tolerances import Accuracy, Check
 from taylorfit.polynomial.balls import computing
 from taylorfit.polynomial.batch import Estimate
 from taylorfit.polynomial.terms import Terms
@@ -53,6 +56,16 @@ class Change(NamedTuple):
     is_window: bool = False
 
 
+class _Quotable(Accuracy, frozen=True):
+    """A trial needs only its gap, to the digits that are quoted."""
+
+    def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
+        yield fit.spread, _QUOTED**2, 0.0
+        for name, own in fit.channels.items():
+            for taylor in self.references[model.terms][:1] if name == "target" and not model.ridge else ():
+                yield own.polynomials.minus(taylor), _QUOTED**2, 2 * taylor.rounded.error
+
+
 class _Trials:
     """Fits changed cells for as long as the budget lasts."""
 
@@ -65,7 +78,7 @@ class _Trials:
             return None
         self.left -= cost
         try:
-            return next(chains_of(_batch(cell), finds_limit=False))[1][0]
+            return next(chains_of(_batch(cell), finds_limit=False, accuracy=_Quotable))[1][0]
         except InputError:
             return None
 
