@@ -183,7 +183,8 @@ def residual_of(
     if weight is None:
         return _plain_residual(polynomials, terms, target, box, top)
     sizes = np.abs(weight(weight.off_pole(_probes(box, with_edges=True))))
-    if sizes.max() <= _EVEN_WEIGHTS * np.sort(sizes)[len(sizes) // 2]:
+    # Where the weight all but vanishes, the residual may be large enough to drown the rest.
+    if sizes.max() <= min(_EVEN_WEIGHTS * np.sort(sizes)[len(sizes) // 2], _EVEN_WEIGHTS**3 * sizes[:-3].min()):
         plain = _plain_residual(polynomials, terms, target, box, top)
         return replace(plain, noise=plain.noise * float(sizes.max()), weight=weight)
     # The weight magnifies the residual where it is smallest, so only what is subtracted exactly will do.

@@ -58,7 +58,9 @@ def _with_digits(result: Result) -> Result:
         if result.settings:  # machine coefficients are exact
             lost *= [result.settings.precision[row] is None for row in block.rows]
         losses[block.rows] = np.where((lost > allowed) & np.isfinite(size), lost, 0)
-        for place in np.flatnonzero((losses[block.rows] > 0) & (lost > 10 * EPSILON * size)).tolist():
+        # A weight can magnify the Chebyshev sum's own rounding past the error.
+        is_better = (lost > 10 * EPSILON * size) & ((weight == 1) | ~(EPSILON * size > error))
+        for place in np.flatnonzero((losses[block.rows] > 0) & is_better).tolist():
             digits = _digits(block.chebyshev[[place]], np.log(weight), allowed[[place]])[0]
             parts.append((block.rows[place], _chebyshev_rows(result, block, place, digits)))
     counts = {NEEDED_DIGITS: needed} | ({FITTED_DIGITS: np.fmax(rows["digits"], needed)} if is_black_box else {})
