@@ -212,14 +212,13 @@ def _solve(sums: _BallSums, model: Model, inverse: Balls, attempt: Projection) -
         unseen = start - inverse @ (gram @ start)
         solutions = {name: own if name == "noise" else own + unseen for name, own in solutions.items()}
     squares = {name: sums.residual_product(name, name, solution, places) for name, solution in solutions.items()}
-    if is_interpolation := model.rank == n and not model.ridge:
+    if model.rank == n and not model.ridge:
         squares = dict.fromkeys(squares, arb(0))
 
     covariance = product(inverse, gram, inverse) if model.ridge else inverse
     spread = np.array([root(value * n) for value in covariance.diagonal()])
     for name, solution in solutions.items():
-        size = root(sums.mean_product(name, name))
-        scales = spread * (size * SETTLED if is_interpolation else _scale(sums, model, name, squares[name], size))
+        scales = spread * _scale(sums, model, name, squares[name])
         if ctx.prec < MOST_BITS and not is_settled(solution, scales, squares[name] if name == "target" else None):
             return None
 
@@ -254,15 +253,16 @@ def _without_error(values: Balls) -> Estimate:
     return Estimate(midpoints(values[None]), np.zeros((1, len(values))))
 
 
-def _scale(sums: _BallSums, model: Model, name: str, square: arb, size: arb) -> arb:
+def _scale(sums: _BallSums, model: Model, name: str, square: arb) -> arb:
     """The least that this channel's coefficients or their gaps can be expected to be, in units of their spread."""
     if name == "target" and not (model.terms.is_complete or sums.is_random):
         # Powers left out can leave a large residual that symmetry keeps from moving the fit at all.
         return arb(0)
-    rms = root(square)
+    rms, size = root(square), root(sums.mean_product(name, name))
     if rms > 0 or (name == "target" and model.least_norm is None):
         return finest_scale(rms, size, model.terms.degree)
-    return size * SETTLED  # exact labels leave no residual, and their own size is then scale enough
+    # Exact labels leave no residual, and their own size is then scale enough. Noise has no gap to resolve.
+    return size if name == "noise" else size * SETTLED
 
 
 def _solved(sums: _BallSums, name: str, places: Indices, inverse: Balls, solution: Balls, square: arb) -> Solved:

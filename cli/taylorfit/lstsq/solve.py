@@ -66,9 +66,8 @@ def _project(sample: Sample, models: Sequence[Model], accuracy: Accuracy) -> dic
         fits = _in_floats(part, box, models, accuracy)
         short = accuracy.to_redo(fits, part)
         if len(draws) > 1 and not (part.is_random or part.is_constant or part.target is None):
-            fits |= _with_exact_target(
-                part, box, {model: fits[model] for model in fits if short[model].any()}, accuracy
-            )
+            lacking = {model: fits[model] for model, flags in short.items() if flags.any()}
+            fits |= _with_exact_target(part, box, lacking, accuracy)
             short = accuracy.to_redo(fits, part)
         for model, flags in short.items():
             if (rows := np.flatnonzero(~flags)).size:
@@ -260,7 +259,7 @@ class _Retry(Struct, frozen=True):
 
     def _starting_bits(self, model: Model, attempt: Projection) -> int:
         """Enough, as a rule, for the Gram matrix's condition and for a residual far below the target."""
-        bits = 2 * Frame.covering(model.terms.completed, self.box).bits - 64
+        bits = 2 * Frame.covering(model.terms.completed, self.box).bits + (128 if model.least_norm else -64)
         if own := attempt.channels.get("target"):
             size = norm(own.polynomials.minus_in(attempt.frame, Polynomials.zero(model.terms.count)))
             smallness = float(np.log2(size[0] / own.rms.value[0]))
