@@ -12,7 +12,7 @@ from typing import Any
 
 import mpmath
 import numpy as np
-from curves import HELD_OUT, POLYNOMIALS, SURFACES, TUNING
+from curves import HELD_OUT, PEAKS, POLYNOMIALS, SURFACES, TUNING
 from matplotlib.figure import Figure
 from rivals import aicc_polynomial, gaussian_process
 from threadpoolctl import threadpool_limits
@@ -79,6 +79,7 @@ def families(half: str) -> dict[str, tuple[list, Iterator[tuple]]]:
             curves,
             product(both, [200], grid, ("AR(1) unstated", "uneven", "outlier")),
         ),
+        "peaks on a long baseline": (PEAKS[half], product(["middle"], (200, 2000), ("grid", "random"), ["unstated"])),
     }
 
 

@@ -1,74 +1,70 @@
 """The estimate of the curve behind noisy labels, from which its Taylor coefficients and all their intervals follow.
 
-`posterior` takes the errors to be independent and of one size. This file makes them so: it whitens what is known of
-them, and where the residuals object, it leaves out outliers, models uneven or drifting noise, or narrows the window.
-docs/intervals.md has the method and its measured coverage.
+`smoothing` gives the posterior on a set of points, and `noise` the model of their errors. This file chooses the points:
+a window about the center for the coefficients, and pieces of the range for the curve's values. docs/intervals.md has
+the method and its measured coverage.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from taylorfit.analysis.noise import ALARM, is_followed, is_suspect, refined, with_covariance, with_drift, with_shared
 from taylorfit.analysis.posterior import (
-    Belief,
     Interval,
     Posterior,
-    believe,
-    chebyshev_rows,
-    normal_score,
-    orthogonal_scores,
     taylor_rows,
 )
 from taylorfit.analysis.residuals import thinned_rows
+from taylorfit.analysis.smoothing import BLOCK, MOST_VARIABLES, Known, Points, Smoothed, smoothed
 from taylorfit.polynomial.balls import EPSILON, Floats
-from taylorfit.polynomial.terms import Indices, Monomial, Terms
+from taylorfit.polynomial.terms import Indices
 
-_ORDERS = (24, 14, 10, 7, 5, 4, 4, 3, 3, 3)
-"""Of the series, by the number of variables: some 300 terms at most."""
-MOST_VARIABLES = len(_ORDERS)
+__all__ = ["MOST_VARIABLES", "Estimate", "Known", "estimate"]
+
 _BATCH = 64
 """Curves at a time, so that the work stays in the cache."""
-_BLOCK = 4096
-"""A longer curve is reduced to its Gram matrix, this many rows at a time."""
 _BINS, _FEWEST_BINNED, _CHUNK = 2048, 30_000, 32_768
 """A long curve in one variable is reduced to the means of bins, a chunk of rows that stays in the cache at a time."""
-_ALARM = 2.5
-"""The normal score at which the residuals get a closer look."""
-_DECISIVE = 2.0
-"""The gain in log evidence for which the noise gets a further parameter."""
-_FALSE_OUTLIERS = 1e-3
-"""The share of clean curves in which a point is left out."""
-_FEWEST_IN_WINDOW = 14
-_DRIFTS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98, 0.995)
-"""The correlations of neighbouring errors that are tried."""
-_SHARED_MODE = 10.0
-"""A mode of a correlation matrix counts as a shared error as far as its variance is over this many medians."""
+_FEWEST_IN_WINDOW, _FEWEST_IN_PIECE, _MOST_PIECES = 14, 10, 64
+
+# The choice of a window. These were set on the tuning curves of experiments/coverage.
+_NARROWING = 0.7
+"""The share of its rows that a window passes on to the next."""
+_FEW_TERMS = 7
+"""A curve with fewer terms above the noise gains nothing from a window."""
+_MANY_TERMS, _TERM_COST = 11, 0.5
+"""Each term beyond so many counts against a window as this much of log width does."""
+_SHARP = 0.45
+"""But not in a series with Σ wₖ(1 − wₖ) under this, which sinks into the noise within a term or two."""
+_WORTHWHILE = 0.05
+"""The least gain in log width for which rows are given up."""
 
 
-class Known(Struct, frozen=True):
-    """What is known of the curve."""
-
-    fixed: tuple[tuple[Monomial, float], ...] = ()
-    """Taylor coefficients, by their powers."""
-    parity: int | None = None
-    """0 for a curve that is even about the center, 1 for an odd one."""
-
-
-class Estimate(Struct, frozen=True, eq=False):
+class Estimate(Struct, frozen=True, eq=False, dict=True):
     """For each curve of a batch."""
 
     near: Posterior
-    """For the Taylor coefficients: from a narrower window, where one series cannot follow the whole curve."""
-    whole: Posterior
-    """For values over the whole range."""
+    """For the Taylor coefficients, from the window about the center that tells most of them."""
     noise: Floats
     """The labels' standard deviation, or its multiple of `sigma`."""
     outliers: dict[int, Indices]
     """The points that were left out, for the curves that have any."""
+    _whole: Callable[[], list[Posterior]]
+
+    @cached_property
+    def whole(self) -> Posterior:
+        """The first curve over its whole range, as pieces for `Posterior.pieced_band`."""
+        with np.errstate(all="ignore"):
+            pieces = self._whole()
+        is_one = len(pieces) == 1 and np.array_equal(pieces[0].box, self.near.box[:1])
+        if np.isnan(self.near.mean[0]).any():
+            return _joined(pieces)
+        return self.near[:1] if is_one else _joined([*pieces, self.near[:1]])
 
     def coefficients(self, powers: Indices, level: float = 0.95) -> Interval:
         """Each of shape (curves, rows of `powers`), where a row has a power for each variable."""
@@ -84,57 +80,92 @@ def estimate(
     known: Known | None = None,
     covariance: Floats | None = None,
     shared: Callable[[Floats], Floats] | None = None,
+    may_be_rounded: bool = True,
 ) -> Estimate:
     """`labels` are (curves, n), and `offsets` from the center (variables, n) or (curves, variables, n).
 
     `sigma`, which broadcasts to the labels, or else `covariance` gives their errors. `shared` takes a curve's values
-    at the points to the errors that all of them share, (errors, n).
+    at the points to the errors that all of them share, (errors, n). Without stated errors, labels that
+    `may_be_rounded` are at least as noisy as rounding to their last decimal makes them.
     """
     offsets = offsets if offsets.ndim == 3 else offsets[None]
     errors = np.atleast_2d(np.asarray(1.0 if sigma is None else sigma, float))
     errors = np.broadcast_to(errors, (len(errors), labels.shape[1]))
-    points = _Points(offsets, labels, errors, sigma is not None or covariance is not None, known or Known())
+    is_stated = sigma is not None or covariance is not None
+    rounding = _last_decimal(labels) / math.sqrt(12) * (may_be_rounded and not is_stated)
+    points = Points(offsets, labels, errors, is_stated, known or Known(), rounding)
     if covariance is not None:
-        points, shared = _with_covariance(points, covariance, shared)
-    elif (
-        not (shared or points.is_stated) and len(offsets) == 1 and (rows := _originals(offsets[0], labels)) is not None
-    ):
-        found = estimate(offsets[..., rows], labels[:, rows], known=known)
+        points, shared = with_covariance(points, covariance, shared)
+    elif not (shared or is_stated) and len(offsets) == 1 and (rows := _originals(offsets[0], labels)) is not None:
+        found = estimate(offsets[..., rows], labels[:, rows], known=known, may_be_rounded=may_be_rounded)
         return replace(found, outliers={curve: rows[own] for curve, own in found.outliers.items()})
     if not shared and (binned := _binned(points)):
-        fit, outliers = _with_drift(_fit(binned[0])), {0: binned[1]} if len(binned[1]) else {}
-        return Estimate(_narrowed(fit).posterior, fit.posterior, fit.belief.noise, outliers)
-    nears: list[Posterior] = []
-    wholes: list[Posterior] = []
-    noises, outliers = [], {}
+        return _of_one(with_drift(smoothed(binned[0])), binned[1], with_drift)
+
+    parts: list[tuple[Indices, Estimate]] = []
     for start in range(0, len(labels), _BATCH):
-        batch = points.curves(slice(start, start + _BATCH))
-        fit = _fit(batch)
-        noise, done = fit.belief.noise.copy(), 0
-        for curve in np.flatnonzero(_is_suspect(fit) | (shared is not None)).tolist():
-            one = slice(curve, curve + 1)
-            own, left_out = _refined(_fit(batch.curves(one)) if shared and len(noise) > 1 else fit.curves(one), shared)
-            before = [fit.posterior[done:curve]] * (done < curve)
-            nears += [*before, _narrowed(own).posterior]
-            wholes += [*before, own.posterior]
-            noise[curve], done = own.belief.noise[0], curve + 1
-            if len(left_out):
-                outliers[start + curve] = left_out
-        rest = [fit.posterior[done:]] * (done < len(noise))
-        nears += rest
-        wholes += rest
-        noises.append(noise)
-    first = _joined(nears)
-    is_same = all(one is other for one, other in zip(nears, wholes, strict=True))
-    return Estimate(first, first if is_same else _joined(wholes), np.concatenate(noises), outliers)
+        fit = smoothed(points.curves(slice(start, start + _BATCH)))
+        is_odd = is_suspect(fit) | (shared is not None)
+        for curve in np.flatnonzero(is_odd)[:, None]:
+            own = fit.curves(curve)
+            own = refined(with_shared(smoothed(own.points), shared) if shared else own)
+            parts.append((start + curve, _of_one(own, own.points.left_out, refined)))
+        if len(clean := np.flatnonzero(~is_odd)):
+            fit = fit.curves(clean)
+            whole = partial(_pieces_of, fit.curves(slice(1)))
+            parts.append((start + clean, Estimate(_sharpest(fit), fit.belief.noise, {}, whole)))
+    if len(parts) == 1:
+        return parts[0][1]
+    parts.sort(key=lambda part: part[0][0])
+    order = np.argsort(np.concatenate([curves for curves, _ in parts]))
+    return Estimate(
+        _joined([own.near for _, own in parts])[order],
+        np.concatenate([own.noise for _, own in parts])[order],
+        {int(curves[0]): own.outliers[0] for curves, own in parts if own.outliers},
+        parts[0][1]._whole,
+    )
+
+
+def _of_one(fit: Smoothed, outliers: Indices, refine: Callable[[Smoothed], Smoothed]) -> Estimate:
+    """On ever narrower windows about the center, until the series follows the curve. `refine` models their noise."""
+    near, windows, nearby, is_too_fine = fit, _windows(fit.points), outliers, False
+    while (is_too_fine or not is_followed(near)[0]) and (rows := next(windows, None)) is not None:
+        near = refine(smoothed(replace(fit.points.rows(rows), drift=0.0)))
+        nearby = rows[0, near.points.left_out] if refine is refined else outliers
+        is_too_fine = _is_too_fine(near, fit.points)
+    posterior, outliers = _sharpest(near), np.union1d(outliers, nearby)
+    if is_too_fine:
+        posterior = replace(posterior, mean=posterior.mean * np.nan, spread=posterior.spread * np.nan)
+    whole = partial(_pieces_of, fit, near.points.drift)
+    return Estimate(posterior, near.belief.noise, {0: outliers} if len(outliers) else {}, whole)
+
+
+def _is_too_fine(near: Smoothed, points: Points) -> bool:
+    """Whether a window takes a feature of the curve for noise, which shows itself in the labels' second differences."""
+    x = points.offsets[0, 0]
+    if points.offsets.shape[1] > 1 or len(x) < 3 * _FEWEST_IN_WINDOW or near.curve.size > BLOCK or near.is_exact[0]:
+        return False
+    rows = np.argsort(np.abs(x))[: 5 * near.curve.size]
+    labels = points.labels[0, rows[np.argsort(x[rows])]]
+    usual = max(np.median(np.abs(np.diff(labels, 2))) / 0.6745 / math.sqrt(6), points.rounding[0, 0])
+    return np.std((near.points.labels - near.curve)[np.isfinite(near.points.sigma)]) > 3 * usual
+
+
+def _last_decimal(labels: Floats) -> Floats:
+    """For each curve, (curves, 1), the largest power of ten up to 1 that its labels are multiples of; or else 0."""
+    labels = labels[:, :: 1 + labels.shape[1] // BLOCK]
+    steps = 10.0 ** np.minimum(np.floor(np.log10(np.abs(labels).max(axis=1, keepdims=True))), 0) * 0.1 ** np.arange(11)
+    multiples = labels[:, None] / steps[..., None]
+    is_whole = (np.abs(multiples - np.rint(multiples)) <= 16 * EPSILON * np.abs(multiples)).all(axis=2)
+    return np.where(is_whole & (np.abs(multiples).max(axis=2) < 1e12), steps, 0).max(axis=1, keepdims=True)
 
 
 def _originals(offsets: Floats, labels: Floats) -> Indices | None:
     """The first row at each point, if all the others are copies of those, which would pass for a lack of noise."""
-    start = np.sort(offsets[:, :_BLOCK].T @ np.sqrt(np.arange(2, 2 + len(offsets))))
+    start = np.sort(offsets[:, :BLOCK].T @ np.sqrt(np.arange(2, 2 + len(offsets))))
     if np.diff(start).all():
         return None
-    for size in (_BLOCK, None):
+    for size in (BLOCK, None):
         _, first, places = np.unique(offsets[:, :size], axis=1, return_index=True, return_inverse=True)
         if len(first) == places.size or (labels[:, :size] != labels[:, first[places.ravel()]]).any():
             return None
@@ -145,230 +176,122 @@ def _joined(parts: list[Posterior]) -> Posterior:
     return Posterior(parts[0].order, *map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
 
 
-# One pass
+# Windows
 
 
-class _Points(Struct, frozen=True):
-    offsets: Floats
-    labels: Floats
-    sigma: Floats
-    """Infinite for a point that is left out."""
-    is_stated: bool
-    """Or else `sigma` is relative."""
-    known: Known
-    drift: float = 0.0
-    """The correlation of each error with the one before."""
-    decorrelation: Floats | None = None
-    shared: Floats | None = None
-    """(errors, n), each of unit variance; the labels are already corrected by their likeliest sizes."""
-    ends: Floats | None = None
-    """Of the rows that these points are the means of."""
-
-    def curves(self, chosen: slice) -> "_Points":
-        arrays = {"offsets": self.offsets, "labels": self.labels, "sigma": self.sigma}
-        return replace(self, **{name: own if len(own) == 1 else own[chosen] for name, own in arrays.items()})
-
-    def rows(self, chosen: slice | Indices) -> "_Points":
-        arrays = {"offsets": self.offsets, "labels": self.labels, "sigma": self.sigma, "shared": self.shared}
-        return replace(self, ends=None, **{name: own[..., chosen] for name, own in arrays.items() if own is not None})
-
-    @property
-    def own_sigma(self) -> Floats:
-        """With just one column where it is the same for all points, so that a long curve needs no copies of it."""
-        return self.sigma if self.sigma.strides[1] else self.sigma[:, :1]
-
-    @property
-    def count(self) -> Indices:
-        """Of the points in use, (curves, 1)."""
-        is_used = np.isfinite(self.own_sigma)
-        return is_used.sum(axis=1, keepdims=True) * (self.sigma.shape[1] // is_used.shape[1])
-
-    @property
-    def outlier_score(self) -> float:
-        """The z with n·P(|Z| > z) = _FALSE_OUTLIERS, from P(|Z| > z) ≈ exp(−z²/2) / 5 in that range."""
-        return math.sqrt(2 * math.log(self.labels.shape[1] / _FALSE_OUTLIERS / 5))
-
-    def whiten(self, values: Floats) -> Floats:
-        """Of shape (curves, any, n), to errors that are independent and of the size of the least `sigma`."""
-        weights = (self.own_sigma.min(axis=1, keepdims=True) / self.own_sigma)[:, None]
-        values = values if (weights == 1).all() else values * weights
-        if self.drift:
-            later = (values[..., 1:] - self.drift * values[..., :-1]) / math.sqrt(1 - self.drift**2)
-            values = np.concatenate([values[..., :1], later * (self.sigma[:, None, 1:] < np.inf)], axis=-1)
-        return values if self.decorrelation is None else values @ self.decorrelation
+def _windows(points: Points) -> Iterator[Indices]:
+    """Ever fewer of the rows nearest the center, each of shape (curves, rows) and in the rows' own order."""
+    offsets, count = points.offsets, points.labels.shape[1]
+    distances = np.abs(offsets / (np.ptp(offsets, axis=2, keepdims=True) + 1e-300)).max(axis=1)
+    order, fewest = np.argsort(distances, kind="stable"), _FEWEST_IN_WINDOW * 3 ** (offsets.shape[1] - 1)
+    steps = np.diff(np.take_along_axis(distances, order, axis=1)) > 0
+    fewest = max(fewest, 1 + (np.cumsum(steps, axis=1) < fewest // 2 - 1).sum(axis=1).max() + 1)  # distinct ones
+    while count > fewest * 1.1:
+        count = max(round(count * _NARROWING), fewest)
+        yield np.sort(order[:, :count])
 
 
-class _Fit(NamedTuple):
-    points: _Points
-    posterior: Posterior
-    belief: Belief
-    curve: Floats
-    """The mean curve at the points."""
-    residuals: Floats
-    """Whitened, in units of the noise."""
-    leverage: Floats
-    is_cut_short: Floats
-    """Whether the series' last terms still stand above the noise."""
-    smoother: Callable[[Floats], Floats]
-    """The series that other labels, (any, n), would give for the first curve under the same envelopes."""
-
-    def curves(self, chosen: slice) -> "_Fit":
-        return self._replace(
-            points=self.points.curves(chosen),
-            posterior=self.posterior[chosen],
-            belief=Belief(*(own[chosen] for own in self.belief)),
-            **{name: getattr(self, name)[chosen] for name in ("curve", "residuals", "leverage", "is_cut_short")},
-        )
+def _terms_in(fit: Smoothed) -> Floats:
+    """How many stand above the noise. Those of labels that are exact need no foresight, and do not count."""
+    return fit.belief.signal.sum(axis=1) * ~fit.is_exact
 
 
-def _fit(points: _Points) -> _Fit:
-    offsets, known, n = points.offsets, points.known, points.labels.shape[1]
-    terms = Terms.up_to(_ORDERS[offsets.shape[1] - 1], offsets.shape[1])
-    box = _hull(offsets if points.ends is None else points.ends, known)
-    kept, span, base = _span(terms, box, known)
-    is_used, counts = np.isfinite(points.own_sigma), points.count
-    labels = points.labels if is_used.all() else points.labels * is_used
-    unit = np.maximum(labels.max(axis=1, keepdims=True), -labels.min(axis=1, keepdims=True))
-    unit = np.exp2(np.frexp(unit)[1] - 1.0)  # a power of two, which divides exactly
-    base = base * np.ones_like(unit)
-    if kept[0] == 0:
-        base[:, 0] += labels.sum(axis=1) / counts[:, 0]
-
-    def blocks() -> Iterator[tuple[_Points, Floats]]:
-        size = n if points.decorrelation is not None else _BLOCK
-        for start in range(0, n, size):
-            part = points.rows(slice(start, start + size))
-            yield part, chebyshev_rows(terms, box, part.offsets)
-
-    whole = list(blocks()) if n <= _BLOCK or points.decorrelation is not None else []
-
-    def values(series: Floats) -> Floats:
-        found = np.empty((*series.shape[:2], n))
-        for start, (_, rows) in zip(range(0, n, _BLOCK), whole or blocks(), strict=False):
-            np.matmul(series, rows, out=found[..., start : start + rows.shape[2]])
-        return found
-
-    labels = points.labels - (values(base[:, None])[:, 0] if known.fixed else base[:, :1])
-    labels /= unit
-    labels = points.whiten(labels[:, None])[:, 0]
-    least = points.own_sigma.min(axis=1)
-
-    def designs() -> Iterator[Floats]:
-        for part, rows in whole or blocks():
-            design = part.whiten(rows if len(kept) == terms.count else span @ rows)
-            scale = (least / part.own_sigma.min(axis=1))[:, None, None]
-            yield design if (scale == 1).all() else design * scale
-
-    design, reduced, rest = (next(designs()), labels, 0.0) if whole else _reduced(designs, labels)
-    found = orthogonal_scores(design, span, reduced)
-    found = found._replace(leftover=found.leftover + rest)
-    # The labels' rounding need not average out, so the floor is on the noise of their mean.
-    floor = EPSILON / 4 * found.seen.max(axis=1) * np.ones(len(unit))
-    stated = least / unit[:, 0] if points.is_stated else None
-    belief = believe(found, terms, kept, int(counts[0, 0]), floor, stated)
-
-    def smoother(others: Floats) -> Floats:
-        white = points.whiten(others[None])[0]
-        scores = (white if whole else _reduced(designs, white)[1]) @ found.directions[0].T
-        return (scores * belief.signal[0] / np.where(found.seen[0], found.seen[0], 1)) @ found.basis[0]
-
-    curves = len(unit)
-    posterior = Posterior(
-        terms.degree,
-        np.broadcast_to(box, (curves, *box.shape[1:])),
-        base,
-        np.broadcast_to(found.basis, (curves, *found.basis.shape[1:])),
-        belief.mean * unit[..., None],
-        belief.spread * unit[..., None],
-        belief.freedom,
-        np.zeros((curves, 0, terms.count)) if points.shared is None else smoother(points.shared)[None],
-    )
-    curve = values(posterior.series()[:, None])[:, 0]
-    noise = belief.noise * unit[:, 0]
-    residuals = points.whiten(np.subtract(points.labels, curve, out=labels)[:, None])[:, 0]
-    residuals /= noise[:, None]
-    leverage = (belief.signal[:, None] @ found.directions**2)[:, 0] if whole else np.zeros((curves, 1))
-    is_last = terms.table.sum(axis=1)[kept] > terms.degree * 0.8
-    jacobian = np.log(np.where(is_used, least[:, None] / points.own_sigma, 1)).sum(axis=1)
-    jacobian -= (n - 1) / 2 * math.log(1 - points.drift**2)
-    belief = belief._replace(noise=noise / least, evidence=belief.evidence + jacobian)
-    is_cut_short = belief.signal[:, is_last].mean(axis=1) > 0.5
-    return _Fit(points, posterior, belief, curve, residuals, leverage.clip(0, 1 - 1e-9), is_cut_short, smoother)
-
-
-def _hull(offsets: Floats, known: Known) -> Floats:
-    """The box about the points and the center."""
-    low, high = np.minimum(offsets.min(axis=2), 0), np.maximum(offsets.max(axis=2), 0)
-    high = np.where(low == high, 1, high)
-    if known.parity is not None:
-        high = np.maximum(high, -low)
-        low = -high
-    return np.stack([low, high], axis=1)
-
-
-def _span(terms: Terms, box: Floats, known: Known) -> tuple[Indices, Floats, Floats]:
-    """The terms that are free, their series with the fixed coefficients taken out, and the series of the fixed part."""
-    fixed = {powers: value for powers, value in known.fixed if powers in terms.index}
-    is_free = np.ones(terms.count, bool) if known.parity is None else terms.table.sum(axis=1) % 2 == known.parity
-    places = [terms.index[powers] for powers in fixed]
-    is_free[places] = False
-    kept = np.flatnonzero(is_free)
-    span = np.eye(terms.count)[kept]
-    if not fixed:
-        return kept, span, np.zeros((1, terms.count))
-    # Each held coefficient is set through the Chebyshev term of its own powers.
-    taylor = taylor_rows(terms, box, terms.table[places])
-    setters = np.linalg.inv(taylor[:, places]) @ np.eye(terms.count)[places]
-    return kept, span - taylor[:, kept] @ setters, np.array(list(fixed.values())) @ setters
-
-
-def _reduced(designs: Callable[[], Iterator[Floats]], labels: Floats) -> tuple[Floats, Floats, Floats]:
-    """A square design and labels with the same normal equations, and the sum of squares that they leave out.
-
-    A second pass, on the residuals of the first, wins back the digits that the Gram matrix loses.
+def _excess_terms(fit: Smoothed) -> Floats:
+    """A long series that sinks slowly into the noise, as that of a peak on a baseline does, has a tail that the prior
+    underrates.
     """
-    gram = moments = np.zeros(())
-    parts = np.split(labels[:, None], range(_BLOCK, labels.shape[1], _BLOCK), axis=2)
-    for design, part in zip(designs(), parts, strict=True):
-        gram, moments = gram + design @ design.mT, moments + part @ design.mT
-    sizes, vectors = np.linalg.eigh(gram)
-    sizes = np.sqrt(np.where(sizes > 1e-13 * sizes[:, -1:], sizes, 0))[:, None]  # the rest is the Gram's rounding
-    inverse = vectors / np.where(sizes, sizes, np.inf)
-    first = moments @ inverse
-    pilot, moments, squares = first @ inverse.mT, np.zeros(()), np.zeros((len(labels), 1))
-    for design, part in zip(designs(), parts, strict=True):
-        rest = part - pilot @ design
-        moments, squares = moments + rest @ design.mT, squares + np.vecdot(rest, rest)
-    second = moments @ inverse
-    return vectors * sizes, (first + second)[:, 0], np.maximum(squares - np.vecdot(second, second), 0)[:, 0]
+    signal = fit.belief.signal
+    return (_terms_in(fit) - _MANY_TERMS).clip(0) * (fit.is_cut_short | (np.vecdot(signal, 1 - signal) > _SHARP))
+
+
+def _sharpest(fit: Smoothed) -> Posterior:
+    """For each curve, from the window that best tells its lowest coefficients. Far parts of a curve that take many
+    terms to follow can cost more at the center than they tell.
+    """
+    points, best, noise, curves = fit.points, fit.posterior, fit.belief.noise, np.arange(len(fit.curve))
+    if points.offsets.shape[1] > 1 or (_terms_in(fit) < _FEW_TERMS).all():
+        return best
+    best = Posterior(best.order, *map(np.array, best.arrays))
+    least, windows = np.full(len(curves), np.inf), _windows(points)
+    while True:
+        costs = _log_width(fit) + np.log(fit.belief.noise / noise[curves]).clip(0)
+        costs += _TERM_COST * _excess_terms(fit)
+        is_better = costs < least[curves] - _WORTHWHILE
+        for kept, new in zip(best.arrays, fit.posterior.arrays, strict=True):
+            kept[curves[is_better]] = new[is_better]
+        least[curves[is_better]] = costs[is_better]
+        may_gain = (_terms_in(fit) >= _FEW_TERMS) & (costs < least[curves] + _WORTHWHILE)
+        curves = curves[may_gain | (_excess_terms(fit) > 0)]
+        if not len(curves) or (rows := next(windows, None)) is None:
+            return best
+        fit = smoothed(points.curves(curves).rows(rows if len(rows) == 1 else rows[curves]))
+
+
+def _is_resolved(fit: Smoothed) -> bool:
+    return is_followed(fit)[0] and not _excess_terms(fit)[0]
+
+
+def _log_width(fit: Smoothed) -> Floats:
+    """The mean over the three lowest free coefficients. In units of the noise, or a window would win by luck."""
+    curve = fit.posterior
+    gains = curve.basis @ taylor_rows(curve.terms, curve.box, fit.powers[:3])
+    spread = curve.spread / fit.belief.noise[:, None, None]
+    return np.log(spread**2 @ gains**2).mean(axis=(1, 2)) / 2
+
+
+def _pieces_of(fit: Smoothed, drift: float = 0.0) -> list[Posterior]:
+    """One curve's posterior, then those of the halves of the halves of its range, down to where each is resolved.
+
+    A piece is fitted on twice its own width, and about its own middle, since its box must hold the center.
+    """
+    points, pieces = replace(fit.points, drift=drift, known=Known()), [fit.posterior]
+    if points.offsets.shape[1] > 1 or drift == fit.points.drift and _is_resolved(fit):
+        return pieces
+    x, (first, last) = points.offsets[0, 0], fit.posterior.box[0, :, 0]
+    least, most = x.min(), x.max()
+    to_split = [(least, most)]
+    for start, end in to_split:
+        middle = (start + end) / 2
+        for low, high in (start, middle), (middle, end):
+            wide = low - (high - low) / 2, high + (high - low) / 2
+            rows = np.flatnonzero((wide[0] <= x) & (x <= wide[1]))
+            if len(np.unique(x[rows[:BLOCK]])) < _FEWEST_IN_PIECE or len(pieces) > _MOST_PIECES:
+                continue
+            box = np.array([first if low == least else wide[0], last if high == most else wide[1]])
+            own = points.rows(rows)
+            piece = smoothed(replace(own, offsets=own.offsets - middle, ends=box[None, None] - middle))
+            pieces.append(replace(piece.posterior, box=box[None, :, None]))
+            if not _is_resolved(piece):
+                to_split.append((low, high))
+    return pieces
 
 
 # A long curve in one variable
 
 
-def _binned(points: _Points) -> tuple[_Points, Indices] | None:
+def _binned(points: Points) -> tuple[Points, Indices] | None:
     """A point for each narrow bin, with all that its rows say of a smooth curve, and the outliers among the rows.
 
     A pilot curve p is fitted to some rows. A bin's label is p(x̄) + mean(y − p), which is off only by the bend of
     f − p within the bin. None where the pilot does not follow the curve, or the rows crowd into a few bins.
     """
     n = points.labels.shape[1]
-    if n < _FEWEST_BINNED or points.labels.size > n or points.offsets.size > n or points.decorrelation is not None:
+    if n < _FEWEST_BINNED or points.labels.size > n or points.offsets.size > n or points.correlation is not None:
         return None
     x, y = points.offsets[0, 0], points.labels[0]
-    some = np.union1d(thinned_rows(n, _BLOCK - 2), ends := [x.argmin(), x.argmax()])
+    some = np.union1d(thinned_rows(n, BLOCK - 2), ends := [x.argmin(), x.argmax()])
     low, width = x[ends[0]], np.ptp(x[ends]) / (_BINS - 1e-6)
     if not width or np.bincount(((x[some] - low) / width).astype(np.intp)).max() > len(some) / 100:
         return None
-    pilot, _ = _refined(_fit(points.rows(some)), None)
-    if pilot.is_cut_short[0] or pilot.points.drift or not pilot.belief.noise[0] > 0:
+    pilot = refined(smoothed(points.rows(some)))
+    if not is_followed(pilot)[0] or pilot.points.drift or not pilot.belief.noise[0] > 0:
         return None
     edges, stated = low + width * np.arange(_BINS), points.own_sigma[0]
     is_used = np.isfinite(pilot.points.sigma[0])
     order = np.argsort(x[some][is_used])
     shape = np.interp(edges, x[some][is_used][order], (pilot.points.sigma / points.sigma[:, some])[0, is_used][order])
     limits = points.outlier_score * pilot.belief.noise[0] * shape
-    pieces = _pieces(pilot.posterior, edges, width, limits.min() * stated.min() / math.sqrt(n) / 100)
+    pieces = _local_series(pilot.posterior, edges, width, limits.min() * stated.min() / math.sqrt(n) / 100)
 
     sums, lags, found, least = np.zeros((3, _BINS)), np.zeros(2), [np.zeros(0, np.intp)], stated.min()
     for start in range(0, n, _CHUNK):
@@ -376,7 +299,7 @@ def _binned(points: _Points) -> tuple[_Points, Indices] | None:
         within = (x[rows] - low) * (1 / width)
         bins = within.astype(np.intp)
         within -= bins
-        residuals = y[rows] - _on_pieces(pieces, bins, within)
+        residuals = y[rows] - _on_local_series(pieces, bins, within)
         weights, scaled = None, residuals
         if len(stated) > 1:
             weights, scaled = (least / stated[rows]) ** 2, residuals * (least / stated[rows])
@@ -391,17 +314,17 @@ def _binned(points: _Points) -> tuple[_Points, Indices] | None:
     # A bin's mean has the noise of neighbouring rows only if they share the bin. Outliers in a crowd are a feature.
     left_out, is_sorted = np.concatenate(found), np.abs(np.diff(x[some])).sum() < width * (_BINS + 1)
     crowd = np.bincount(((x[left_out] - low) / width).astype(np.intp), minlength=1).max()
-    if (lags[0] > _ALARM / 100 * lags[1] and not is_sorted) or crowd > 2 + 5 * len(left_out) / _BINS:
+    if (lags[0] > ALARM / 100 * lags[1] and not is_sorted) or crowd > 2 + 5 * len(left_out) / _BINS:
         return None
     (bins,) = np.nonzero(sums[0])
     within, residuals = sums[1:, bins] / sums[0, bins]
-    offsets, labels = edges[bins] + width * within, _on_pieces(pieces, bins, within) + residuals
+    offsets, labels = edges[bins] + width * within, _on_local_series(pieces, bins, within) + residuals
     sigma = least * shape[bins] / np.sqrt(sums[0, bins])
-    means = _Points(offsets[None, None], labels[None], sigma[None], points.is_stated, points.known)
+    means = Points(offsets[None, None], labels[None], sigma[None], points.is_stated, points.known, points.rounding)
     return replace(means, ends=x[None, None, ends]), left_out
 
 
-def _pieces(curve: Posterior, edges: Floats, width: float, negligible: float) -> Floats:
+def _local_series(curve: Posterior, edges: Floats, width: float, negligible: float) -> Floats:
     """The curve's Taylor coefficients about each edge, (orders, edges), in units of the width, as far as they count."""
     series, (low, high) = curve.series()[0], curve.box[0, :, 0]
     found: list[Floats] = []
@@ -411,206 +334,9 @@ def _pieces(curve: Posterior, edges: Floats, width: float, negligible: float) ->
     return np.array(found)
 
 
-def _on_pieces(pieces: Floats, bins: Indices, within: Floats) -> Floats:
+def _on_local_series(pieces: Floats, bins: Indices, within: Floats) -> Floats:
     values = pieces[-1].take(bins, mode="clip")
     for coefficients in pieces[-2::-1]:
         values *= within
         values += coefficients.take(bins, mode="clip")
     return values
-
-
-# Errors that are known to be correlated
-
-
-def _with_covariance(
-    points: _Points, covariance: Floats, shared: Callable[[Floats], Floats] | None
-) -> tuple[_Points, Callable[[Floats], Floats] | None]:
-    """Whitening away a strong mode, such as a scale error, would hide the curve's own shape; so those stay apart."""
-    sigma = np.sqrt(covariance.diagonal())
-    sizes, modes = np.linalg.eigh(covariance / sigma / sigma[:, None])
-    sizes = np.maximum(sizes, EPSILON)
-    typical = sizes[(len(sizes) - 1) // 2]
-    own = np.where(sizes > _SHARED_MODE * typical, _SHARED_MODE * typical, sizes)
-    strong = (modes * np.sqrt(sizes - own)).T[sizes > own] * sigma
-    points = replace(points, sigma=sigma[None], decorrelation=modes / np.sqrt(own) @ modes.T)
-    if not len(strong):
-        return points, shared
-    return points, lambda curve: np.vstack([strong, shared(curve)]) if shared else strong
-
-
-def _with_shared(fit: _Fit, shared: Callable[[Floats], Floats]) -> _Fit:
-    """The labels less η·S. What a smooth curve cannot absorb of the errors S tells of their sizes η ~ N(0, I):
-    with P the precision that is left, η ~ N(C·S·P·y, C) for C = (I + S·P·Sᵀ)⁻¹.
-    """
-    points, sizes = fit.points, np.zeros(1)
-    for _ in range(4):
-        errors = shared(fit.curve[0])
-        noise = fit.belief.noise[0] * points.sigma.min()
-        smooth = _values(fit.posterior, fit.smoother(errors), points.offsets)
-        white, rough = points.whiten(np.stack([errors, errors - smooth])) / noise
-        precision = white @ rough.T
-        precision = (precision + precision.T) / 2
-        strengths, modes = np.linalg.eigh(precision)
-        root = modes / np.sqrt(1 + np.maximum(strengths, 0))
-        sizes = root @ root.T @ (white @ fit.residuals[0] + precision @ (sizes * np.ones(len(errors))))
-        fit = _fit(replace(points, labels=points.labels - sizes @ errors, shared=root.T @ errors))
-    return fit
-
-
-def _values(posterior: Posterior, series: Floats, offsets: Floats) -> Floats:
-    parts = np.split(offsets, range(_BLOCK, offsets.shape[2], _BLOCK), axis=2)
-    return np.hstack([series @ chebyshev_rows(posterior.terms, posterior.box, part)[0] for part in parts])
-
-
-# What the residuals object to
-
-
-def _is_suspect(fit: _Fit) -> np.ndarray:
-    scores = np.maximum(_drift_score(fit), np.abs(_unevenness(fit)).max(axis=1))
-    return (
-        fit.is_cut_short | (scores > _ALARM) | (_surprise(fit, worst_only=True)[:, 0] > fit.points.outlier_score - 0.7)
-    )
-
-
-def _refined(fit: _Fit, shared: Callable[[Floats], Floats] | None) -> tuple[_Fit, Indices]:
-    """One curve's fit under the noise that its residuals show, and its outliers."""
-    if shared:
-        fit = _with_shared(fit, shared)
-    if fit.points.decorrelation is not None:
-        return fit, np.zeros(0, np.intp)
-    clean = _without_outliers(fit)
-    uneven = _with_uneven_noise(clean)
-    if uneven is not clean and clean is not fit:  # they may only lie where the noise is large
-        sigma = fit.points.sigma * _noise_shape(clean)
-        uneven = _without_outliers(_fit(replace(fit.points, sigma=sigma)))
-    return _with_drift(uneven), np.flatnonzero(np.isinf(uneven.points.sigma[0]))
-
-
-def _surprise(fit: _Fit, worst_only: bool = False) -> Floats:
-    """The normal score of each residual, against a curve and a noise that are estimated without it."""
-    squares, count = fit.residuals**2, fit.points.count
-    squares /= 1 - fit.leverage
-    if worst_only:  # the score grows with the square
-        squares = squares.max(axis=1, keepdims=True)
-    freedom = np.maximum(count - fit.belief.signal.sum(axis=1, keepdims=True) - 1, 1)
-    others = np.vecdot(fit.residuals, fit.residuals)[:, None] - squares
-    others = np.maximum(others / freedom, 1e-6)
-    if fit.points.is_stated:
-        others = np.maximum(others, 1 / fit.belief.noise[:, None] ** 2)
-        freedom = np.where(others * fit.belief.noise[:, None] ** 2 < 3, np.maximum(freedom, 30), freedom)
-    return normal_score(np.sqrt(squares / np.maximum(others, 0.5 * (count > 30))), freedom)
-
-
-def _without_outliers(fit: _Fit) -> _Fit:
-    """The worst points are left out, a few at a time since they hide each other. Those that the curve through the
-    rest then fails to predict stay out.
-    """
-    points, limit, trial = fit.points, fit.points.outlier_score, fit
-    is_out = np.zeros(points.labels.shape[1], bool)
-    most = (len(is_out) + 4) // 10
-    for _ in range(6):
-        surprise = np.where(is_out, 0, _surprise(trial)[0])
-        worst = np.argpartition(-surprise, min(most, len(is_out) - 1))[: most + 1]
-        worst = worst[np.argsort(-surprise[worst])][: most - is_out.sum()]
-        worst = worst[surprise[worst] > max(limit - 1.2 + 1.2 * (len(is_out) > _BLOCK), 0.7 * surprise.max())]
-        if not len(worst):
-            break
-        is_out[worst] = True
-        trial = _fit(replace(points, sigma=np.where(is_out, np.inf, points.sigma)))
-    if not is_out.any() or trial.is_cut_short[0] or _drift_score(trial)[0] > 2 * _ALARM:
-        return fit  # the points stand out from a curve that the series cannot follow
-    rows = np.flatnonzero(is_out)
-    band = trial.posterior.band(points.offsets[0][:, rows[:_BLOCK]], 0.99) if len(is_out) <= _BLOCK else None
-    doubt = 0.0 if band is None else (band.high - band.low)[0] / (2 * 2.576)
-    spread = np.hypot(doubt, trial.belief.noise * points.sigma[0, rows])
-    misses = np.abs(points.labels - trial.curve)[0, rows] / spread
-    is_out[rows] = normal_score(misses, trial.belief.freedom.min()) > limit
-    if is_out[rows].all():
-        return trial
-    return _fit(replace(points, sigma=np.where(is_out, np.inf, points.sigma))) if is_out.any() else fit
-
-
-def _shapes(offsets: Floats) -> Iterator[Floats]:
-    """A trend along each variable, then a bend, which overwrites it."""
-    shape = offsets - offsets.mean(axis=2, keepdims=True)
-    shape /= np.maximum(shape.max(axis=2, keepdims=True), -shape.min(axis=2, keepdims=True)) + 1e-300
-    yield shape
-    shape **= 2
-    shape -= shape.mean(axis=2, keepdims=True)
-    yield shape
-
-
-def _unevenness(fit: _Fit) -> Floats:
-    """Normal scores for those shapes in the noise's size."""
-    if fit.points.is_stated:
-        return np.zeros((len(fit.residuals), 1))
-    sizes = np.abs(fit.residuals)
-    sizes /= np.sqrt(1 - fit.leverage)
-    sizes -= sizes.mean(axis=1, keepdims=True)
-    variance = np.vecdot(sizes, sizes)[:, None] / sizes.shape[1]
-    shapes = _shapes(fit.points.offsets)
-    return np.hstack(
-        [np.vecdot(own, sizes[:, None]) / (np.sqrt(np.vecdot(own, own) * variance) + 1e-300) for own in shapes]
-    )
-
-
-def _noise_shape(fit: _Fit) -> Floats:
-    """A quadratic for log σ, by Fisher scoring on the squared residuals."""
-    is_used = np.isfinite(fit.points.sigma[0])
-    shapes = np.vstack([np.ones(len(is_used)), *(shape[0].copy() for shape in _shapes(fit.points.offsets))])
-    squares = (fit.residuals**2 / (1 - fit.leverage))[0]
-    inverse, logs = np.linalg.pinv(shapes @ shapes.T), np.zeros(len(is_used))
-    for _ in range(8):
-        logs += ((squares * np.exp(-logs) - 1).clip(max=20) * is_used) @ shapes.T @ inverse @ shapes * 0.7
-    return np.exp((logs - logs.mean()).clip(-8, 8) / 2)[None]
-
-
-def _with_uneven_noise(fit: _Fit) -> _Fit:
-    if fit.is_cut_short[0] or np.abs(_unevenness(fit)).max() <= _ALARM or _drift_score(fit)[0] > 2 * _ALARM:
-        return fit
-    trial = _fit(replace(fit.points, sigma=fit.points.sigma * _noise_shape(fit)))
-    return trial if trial.belief.evidence > fit.belief.evidence + 2 * _DECISIVE else fit
-
-
-def _drift_score(fit: _Fit) -> Floats:
-    """The normal score of each residual's correlation with the next, which fitting lowers by 1/n for each term."""
-    residuals, n = fit.residuals, fit.residuals.shape[1]
-    correlation = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / (np.vecdot(residuals, residuals) + 1e-300)
-    is_noise = np.vecdot(residuals, residuals) > n / 4  # and not rounding, under the floor
-    return (correlation + fit.belief.signal.sum(axis=1) / n) * math.sqrt(min(n, 10_000)) * is_noise * (n >= 12)
-
-
-def _with_drift(fit: _Fit) -> _Fit:
-    """Under AR(1) errors in the order of the rows, if the evidence is for them."""
-    score, n = _drift_score(fit)[0], fit.residuals.shape[1]
-    if score <= _ALARM:
-        return fit
-    best = fit
-    for drift in _DRIFTS if n <= _BLOCK else [min(score / math.sqrt(min(n, 10_000)), _DRIFTS[-1])]:
-        trial = _fit(replace(fit.points, drift=drift))
-        if best is not fit and trial.belief.evidence < best.belief.evidence:
-            break
-        if trial.belief.evidence > best.belief.evidence:
-            best = trial
-    return best if best.belief.evidence > fit.belief.evidence + _DECISIVE else fit
-
-
-def _narrowed(fit: _Fit) -> _Fit:
-    """On ever narrower windows about the center, until the series follows the curve."""
-    while fit.points.decorrelation is None:
-        points = fit.points
-        # What AR(1) errors leave correlated, or leave as a jump, is a feature of the curve.
-        is_feature = (
-            abs(_drift_score(fit)[0]) > 1.5 * _ALARM or np.abs(fit.residuals).max() > fit.points.outlier_score + 1
-        )
-        if not (fit.is_cut_short[0] or points.drift and is_feature):
-            break
-        offsets = points.offsets[0]
-        distances = np.abs(offsets / (np.ptp(offsets, axis=1, keepdims=True) + 1e-300)).max(axis=0)
-        radius = distances.min() + np.ptp(distances) * 0.6 ** (1 / len(offsets))
-        rows = np.flatnonzero(distances <= min(radius, np.sort(distances)[len(distances) * 9 // 10 - 1]))
-        fewest = _FEWEST_IN_WINDOW * 3 ** (len(offsets) - 1)
-        if len(rows) == len(distances) or len(np.unique(distances[rows[:_BLOCK]])) < fewest // 2 or len(rows) < fewest:
-            break
-        fit = _with_drift(_fit(replace(points.rows(rows), drift=0.0)))
-    return fit

@@ -9,7 +9,7 @@ from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Indices, Terms
 
 SIGNS = {"min": 1, "max": -1}
-_PROBES = 4096
+_PROBES, _MOST_HOLLOWS = 4096, 8
 _NEWTON_STEPS = 60
 """Enough for the linear convergence at a flat extremum, such as that of x⁴."""
 
@@ -53,14 +53,34 @@ def stationary(quadratic: Callable[[Floats], Floats], start: Floats, sign: int, 
 
 
 @np.errstate(all="ignore")
-def extremum(
-    values: Callable[[Floats], Floats], quadratic: Callable[[Floats], Floats], box: Floats, sign: int
-) -> Floats:
-    """The lowest point of sign·f on the box, (2, variables), or NaN where that lies on its border."""
+def hollows(values: Callable[[Floats], Floats], box: Floats, sign: int) -> Floats:
+    """Points of a grid on the box, (2, variables), where sign·f is no higher than next to them: one to a row, from the
+    lowest on, those on the border included. A level function has none.
+    """
     size = box.shape[1]
     steps = max(round(_PROBES ** (1 / size)), 2)
-    probes = np.array(np.meshgrid(*np.linspace(box[0], box[1], steps | 1 if size < 7 else steps).T)).reshape(size, -1)
-    heights = np.nan_to_num(sign * values(probes), nan=np.inf)
-    (at,) = stationary(quadratic, probes.T[[heights.argmin()]], sign, box[1] - box[0])
-    is_inside = ((box[0] <= at) & (at <= box[1])).all() and np.ptp(heights) > 1e-14 * np.abs(heights.min())
-    return at if is_inside else at * np.nan
+    grid = np.array(np.meshgrid(*np.linspace(box[0], box[1], steps | 1 if size < 7 else steps).T, indexing="ij"))
+    heights = np.nan_to_num(sign * values(grid.reshape(size, -1)), nan=np.inf).reshape(grid.shape[1:])
+    is_hollow = np.isfinite(heights) & (np.ptp(heights) > 1e-14 * np.abs(heights.min()))
+    for axis in range(size):
+        is_hollow &= np.diff(heights, axis=axis, prepend=np.inf) < 0
+        is_hollow &= np.diff(heights, axis=axis, append=np.inf) >= 0
+    return grid[:, is_hollow].T[np.argsort(heights[is_hollow], kind="stable")[:_MOST_HOLLOWS]]
+
+
+def settled(quadratic: Callable[[Floats], Floats], start: Floats, box: Floats, sign: int) -> Floats | None:
+    """The minimum of sign·f that Newton's method reaches from one point, if that lies in the box."""
+    (at,) = stationary(quadratic, start[None], sign, box[1] - box[0])
+    return at if ((box[0] <= at) & (at <= box[1])).all() else None
+
+
+def rival(band: Callable[[Floats], Floats], places: Floats, sign: int) -> Floats | None:
+    """The first of the places where sign·f may be as low as at the origin, with a clear ridge between the two.
+
+    `band` gives the least and the greatest that f may be at points of shape (variables, m).
+    """
+    for place in places:
+        least, most = np.sort(sign * band(np.outer(place, np.linspace(0, 1, 17))), axis=0)
+        if least[-1] <= most[0] < least.max():
+            return place
+    return None

@@ -11,6 +11,7 @@ wₖ = (vₖeₖ)² / (1 + (vₖeₖ)²),
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -30,9 +31,12 @@ _NEARLY_EXACT = 1e-6
 """Labels whose noise is under this share of them need the further digits of Gram–Schmidt."""
 _CERTAIN = 1e7
 """Degrees of freedom that a known noise counts for."""
+_UNDER_FLOOR = 0.1
+"""Where the labels' variance is under this share of what rounding gives, rounding is all their noise."""
 _DOUBT = 0.01
 """The prior odds that the labels scatter more than their stated errors say."""
 _BISECTIONS = 14
+_POINTS_AT_ONCE = 4096
 
 
 class Interval(NamedTuple):
@@ -82,9 +86,44 @@ class Posterior(Struct, frozen=True, eq=False):
         found = self.interval(taylor_rows(self.terms, self.box, powers), level)
         return Interval(*np.where(powers.sum(axis=1) < self.order, found, np.nan))
 
+    def quadratic(self, at: Floats) -> Floats:
+        """The mean curves' Taylor coefficients up to order 2, about offsets of shape (curves, variables)."""
+        powers = Terms.up_to(2, at.shape[1]).table
+        return (self.series()[:, None] @ taylor_rows(self.terms, self.box, powers, at))[:, 0]
+
     def band(self, offsets: Floats, level: float = 0.95) -> Interval:
         """The curves' values at offsets of shape (variables, m), each (curves, m)."""
         return self.interval(chebyshev_rows(self.terms, self.box, offsets[None]), level)
+
+    def pieced_band(self, offsets: Floats, level: float = 0.95) -> Interval:
+        """Each (m,), where the batch holds the pieces of one curve."""
+        found = np.zeros((3, offsets.shape[1]))
+        for piece, rows, shares in self._pieces_at(offsets):
+            found[:, rows] += shares * np.vstack(piece.band(offsets[:, rows], level))
+        return Interval(*found)
+
+    def pieced_values(self, offsets: Floats) -> Floats:
+        """The estimate of `pieced_band` alone."""
+        found = np.zeros(offsets.shape[1])
+        for piece, rows, shares in self._pieces_at(offsets):
+            found[rows] += (
+                shares * (piece.series() @ chebyshev_rows(self.terms, piece.box, offsets[None, :, rows]))[0, 0]
+            )
+        return found
+
+    def _pieces_at(self, offsets: Floats) -> Iterator[tuple["Posterior", Indices, Floats]]:
+        """Each piece, the points that it bears on, and its shares of them. The first spans the whole box. A later
+        one covers the earlier ones in the middle half of its own, and fades out towards its sides within the whole.
+        """
+        left = np.ones(offsets.shape[1])
+        for place, (low, high) in reversed(list(enumerate(self.box[..., None]))):
+            above = np.where(low > self.box[0, 0, :, None], offsets - low, np.inf)
+            below = np.where(high < self.box[0, 1, :, None], high - offsets, np.inf)
+            shares = left * (8 * np.minimum(above, below) / (high - low) - 1).clip(0, 1).prod(axis=0)
+            left = left - shares
+            for start in range(0, len(rows := np.flatnonzero(shares)), _POINTS_AT_ONCE):
+                own = rows[start : start + _POINTS_AT_ONCE]
+                yield self[place : place + 1], own, shares[own]
 
     def draws(self, count: int = 4096) -> Floats:
         """Series of shape (curves, count, terms), the same on every call. `count` is a multiple of 2·COMPONENTS."""
@@ -155,7 +194,7 @@ def _differentiation(degree: int) -> Floats:
 
 # The prior. Its constants were set on the tuning curves of experiments/coverage.
 
-_STEEPNESS = np.geomspace(0.25, 5.0, 12)
+_STEEPNESS = np.geomspace(0.12, 5.0, 13)
 """By how much log e falls with each degree, where it sinks into the noise."""
 _CROSSINGS = np.concatenate([np.arange(2, 8, 0.5), np.geomspace(8, 40, 19)])
 """The degree at which it does."""
@@ -163,12 +202,17 @@ _BENDS = (0.5, 1.0, 1.5)
 """log e is linear in degree**bend: the fall slows near a branch point, and quickens for a function with no pole."""
 _POLYNOMIALS = {1: 0.15, 2: 0.01, 3: 0.003, 4: 0.001, 5: 0.001}
 """The prior odds that the curve is a polynomial of each degree, but for a next term as small as the noise."""
-_FOR_STEEP, _LOW_CROSSING = 0.0, 3.0
-"""The prior grows with this power of the steepness, and is thinned for crossings under this degree."""
+_SLOW, _LOW_SLOW = 0.24, 1.5
+"""Under this steepness, log e must start above this: a slow fall that stays near the noise would fit any line."""
+_LOW_CROSSING = 3.0
+"""The prior is thinned for crossings under this degree."""
 _STRAY_SLOPE = 0.002
 """The odds that a slope's size has nothing to do with the rest of the curve."""
-_MARGINS = (1.3, 3.0)
-"""In one variable and in several, the chosen envelopes are raised by this factor: real curves have lone large terms."""
+_MARGIN = 3.0
+"""In several variables, the chosen envelopes are raised by this factor: real surfaces have lone large terms."""
+_COHERENT, _MOST_COHERENT = 0.5, 1.3
+"""A series falls slowly near a singularity, where its terms add up in step and not at random. So in one variable the
+margin grows with Σ wₖ(1 − wₖ) over this, a measure of how many terms lie near the noise, up to its most."""
 _TILT = 1.5
 """In several variables, log e may fall this much faster along one of them, or along all the others."""
 
@@ -182,8 +226,9 @@ def _envelopes(terms: Terms) -> tuple[Floats, Floats]:
         grid.reshape(-1, 1) for grid in np.meshgrid(_BENDS[: 4 - thinning], _STEEPNESS[::thinning], _CROSSINGS)
     )
     logs = steepness * crossing / bend * (1 - (degrees / crossing) ** bend)
-    prior = steepness**_FOR_STEEP * np.minimum(crossing / _LOW_CROSSING, 1) ** 2
+    prior = np.minimum(crossing / _LOW_CROSSING, 1) ** 2
     is_possible = steepness * crossing / bend * (1 - (2 / crossing) ** bend) < 45  # or the noise is below rounding
+    is_possible &= (steepness > _SLOW) | (logs[:, [terms.variables + 1]] > _LOW_SLOW)
     logs, prior = logs[is_possible[:, 0]], prior[is_possible] / prior[is_possible].sum()
     if terms.variables > 1:
         tilts = np.unique(np.vstack([np.eye(terms.variables), 1 - np.eye(terms.variables)]), axis=0)
@@ -310,9 +355,10 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
     evidence = prior + np.log(noise_share, out=noise_share) @ np.full(len(kept), 0.5)
     evidence = evidence - np.log(np.where(is_flat, seen, 1)).sum(axis=1, keepdims=True)
     if stated is None:
-        variance = np.divide(total, freedom, out=total)
-        variance += floor[:, None] ** 2
+        total /= freedom
+        variance = np.maximum(total, floor[:, None] ** 2)
         fitness = np.log(variance)
+        fitness += np.divide(total, variance, out=total)
         fitness *= -freedom / 2
         evidence = np.add(fitness, evidence, out=fitness)
     else:
@@ -327,7 +373,7 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
 
     peak = evidence.max(axis=1, keepdims=True)
     evidence -= peak
-    shares = np.exp(np.maximum(evidence, -200, out=evidence), out=evidence)
+    shares = np.exp(np.maximum(evidence, -60, out=evidence), out=evidence)
     if is_slope.any():
         # The slopes are not shrunk, but an envelope that foresees their size is the likelier.
         ratio = np.mean(scores[:, is_slope] ** 2, axis=1, keepdims=True) / variance
@@ -346,10 +392,13 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
     picks = np.array(list(map(np.ndarray.searchsorted, shares, marks * shares[:, -1:]))).clip(max=shares.shape[1] - 1)
     noise = np.sqrt(np.take_along_axis(variance, picks, axis=1))
     is_known = (picks < len(prior)) & (stated is not None)
-    chosen = (
-        np.where(is_flat[:, None], 1e60, squares[picks % len(prior)] * _MARGINS[terms.variables > 1] ** 2)
-        / best[..., None] ** 2
-    )
+    if stated is None:
+        is_known = np.take_along_axis(total, picks, axis=1) < _UNDER_FLOOR
+    chosen = squares[picks % len(prior)]
+    noise_share = 1 / (1 + chosen * visible[:, None])
+    blur = np.vecdot(noise_share, 1 - noise_share).clip(max=_MOST_COHERENT)[..., None]
+    margin = 1 + (blur / _COHERENT) ** 2 if terms.variables == 1 else _MARGIN**2
+    chosen = np.where(is_flat[:, None], 1e60, chosen * margin) / best[..., None] ** 2
     posterior_variance = 1 / (1 / chosen + seen[:, None] ** 2)
     # With no label to spare, nothing tells the noise; nor does anything bound a slope that the points cannot see.
     is_open = ((freedom < 1) & (stated is None)) | ((squares[0] == 1e60) & (seen == 0)).any(axis=1, keepdims=True)

@@ -37,8 +37,12 @@ LEAST_VARIANCE_RATIO = 1.1
 
 
 @np.errstate(all="ignore")
-def residual_notes(offsets: np.ndarray, residuals: np.ndarray, sigma: np.ndarray | None, parameters: int) -> list[str]:
-    """Sentences on autocorrelation and lack of fit. Rows are in file order; `parameters` counts the fitted terms."""
+def residual_notes(
+    offsets: np.ndarray, residuals: np.ndarray, sigma: np.ndarray | None, parameters: int, key: str = "sigma"
+) -> list[str]:
+    """Sentences on autocorrelation and lack of fit. Rows are in file order, `parameters` counts the fitted terms, and
+    `key` is the setting that gave `sigma`.
+    """
     if len(residuals) <= parameters:
         return []
     rows = thinned_rows(len(residuals), MOST_CHECKED_ROWS)
@@ -48,7 +52,7 @@ def residual_notes(offsets: np.ndarray, residuals: np.ndarray, sigma: np.ndarray
         return []
     errors = np.ones(len(ordered)) if sigma is None else sigma[rows][order]
     standard = ordered / errors
-    over_sigma = None if sigma is None else _excess_over_sigma(standard, parameters)
+    over_sigma = None if sigma is None else _excess_over_sigma(standard, parameters, key)
     standard, weights = standard / np.abs(standard).max(), errors.min() / errors
     misfit, correlation = _excess_over_replicates(ascending, standard, weights, parameters), None
     if not _is_sawtooth(ascending, ordered):
@@ -79,12 +83,12 @@ def _is_sawtooth(ascending: np.ndarray, residuals: np.ndarray) -> bool:
     return bool(scaled.std() > 0.22 and np.count_nonzero(jumps) >= 3)
 
 
-def _excess_over_sigma(standard: np.ndarray, parameters: int) -> str | None:
+def _excess_over_sigma(standard: np.ndarray, parameters: int, key: str) -> str | None:
     """The chi-square test."""
     freedom = len(standard) - parameters
     ratio = standard @ standard / freedom
     if ratio > LEAST_VARIANCE_RATIO and variance_ratio_score(ratio, freedom) > ALARM:
-        return f"they are {ratio**0.5:.3g} times as large as sigma allows, unless sigma is too small"
+        return f"they are {ratio**0.5:.3g} times as large as {key} allows, unless {key} is too small"
     return None
 
 

@@ -1,6 +1,6 @@
 """What a config wants to learn of the curve: `level`, `derive`, and a `center` at its minimum or maximum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Monomial, Terms
 
 LEVEL = 0.95
+_CLEARLY = 0.999
 
 
 class Wanted(Struct, frozen=True):
@@ -76,7 +77,7 @@ def about_extremum(
     view: View, source: Plan | DataSet, target: Expression | None, noise: float
 ) -> tuple[tuple[Expression, ...], Plan | DataSet]:
     """The center, and the same points as offsets from it. A target's extremum is taken before the data's."""
-    from taylorfit.analysis.extrema import SIGNS, extremum
+    from taylorfit.analysis.extrema import SIGNS, hollows, settled
 
     names, kind = variables(view), view.setting("center").value
     if isinstance(source, Plan):
@@ -85,13 +86,14 @@ def about_extremum(
         box = np.array([source.x.min(axis=1), source.x.max(axis=1)])
     if target is not None:
         exact = Target(target, names, (number(0),) * len(names))
-        at = extremum(lambda points: exact.floats(points)[0], partial(_quadratic, exact), box, SIGNS[kind])
+        starts = hollows(lambda points: exact.floats(points)[0], box, SIGNS[kind])
+        found: Iterator[Floats | None] = (settled(partial(_quadratic, exact), at, box, SIGNS[kind]) for at in starts)
         decimals = np.full(len(names), 15)
     else:
         assert isinstance(source, DataSet)
-        at = _estimated_extremum(view, source, noise, box, SIGNS[kind])
+        found = _estimated_extrema(view, source, noise, box, SIGNS[kind])
         decimals = np.full(len(names), 6)  # `derived` has the rest
-    if np.isnan(at).any():
+    if (at := next((at for at in found if at is not None), None)) is None:
         sides = ", ".join(f"{name} = {low:.10g} to {high:.10g}" for name, (low, high) in zip(names, box.T, strict=True))
         raise view.error("center", f"the curve has no smooth {kind}imum inside its range, {sides}; give a number")
     decimals -= np.ceil(np.log10(box[1] - box[0])).astype(int)
@@ -111,27 +113,20 @@ def _quadratic(target: Target, at: Floats) -> Floats:
     return moved.taylor_at(Terms.up_to(2, at.shape[1]).powers, 128).astype(float)[None]
 
 
-def _estimated_extremum(view: View, data: DataSet, noise: float, box: Floats, sign: int) -> Floats:
-    """Found on the whole range, and then again from the window about that place."""
+def _estimated_extrema(view: View, data: DataSet, noise: float, box: Floats, sign: int) -> Iterator[Floats]:
+    """Each is seen on the whole range, and then found from the window about that place. One that is not the most
+    extreme point must clearly bend, or it may be a ripple of the noise.
+    """
     from taylorfit.analysis.estimate import MOST_VARIABLES, Known
-    from taylorfit.analysis.extrema import extremum
-    from taylorfit.analysis.posterior import Posterior, chebyshev_rows, taylor_rows
+    from taylorfit.analysis.extrema import hollows, settled
     from taylorfit.analysis.tables import table_estimate
 
     if box.shape[1] > MOST_VARIABLES:
         raise view.error("center", f"the extremum of data is found in up to {MOST_VARIABLES} variables")
-
-    def on(curve: Posterior, sides: Floats) -> Floats:
-        series, terms, powers = curve.series(), curve.terms, Terms.up_to(2, box.shape[1]).table
-        return extremum(
-            lambda points: series[0] @ chebyshev_rows(terms, curve.box, points[None])[0],
-            lambda points: series @ taylor_rows(terms, curve.box, powers, points)[0],
-            np.array([np.maximum(sides[0], curve.box[0, 0]), np.minimum(sides[1], curve.box[0, 1])]),
-            sign,
-        )
-
-    at = box.mean(axis=0)
-    at = at + on(table_estimate(data, tuple(at.tolist()), noise, Known()).whole, box - at)
-    if np.isnan(at).any():
-        return at
-    return at + on(table_estimate(data, tuple(at.tolist()), noise, Known()).near, box - at)
+    middle, squares = box.mean(axis=0), 2 * np.eye(box.shape[1], dtype=np.intp)
+    whole = table_estimate(data, tuple(middle.tolist()), noise, Known()).whole
+    for rank, start in enumerate(middle + hollows(whole.pieced_values, box - middle, sign)):
+        near = table_estimate(data, tuple(start.tolist()), noise, Known()).near
+        at = settled(near.quadratic, np.zeros(len(start)), near.box[0].clip(*(box - start)), sign)
+        if at is not None and (not rank or (sign * np.array(near.coefficients(squares, _CLEARLY)) > 0).all()):
+            yield start + at

@@ -97,6 +97,8 @@ def _asked(value: float) -> str:
 
 def data_verdict(result: Result) -> list[str]:
     """Whether the fits may be read as Taylor's coefficients."""
+    from taylorfit.study.observed import VAGUE
+
     rows, keys = result.coefficients, varied_keys(result)
     is_judged = np.isfinite(rows["fitted"]) & np.isfinite(rows.columns.get("ci_low", np.nan))
     if not is_judged.any():
@@ -113,6 +115,8 @@ def data_verdict(result: Result) -> list[str]:
             f"{len(good):,} of the {len(result.fits):,} fits lie within the {interval} for Taylor's coefficient in "
             f"every term{first}. {quote}"
         ]
+    if not is_off.any() and any(VAGUE in note for note in result.notes):
+        return [f"The fit lies within every {interval}, but only the narrow ones vouch for it. {quote}"]
     if not is_off.any():
         return [
             f"The fit lies within every {interval}, so it may be read as Taylor's coefficients, to within those "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.analysis.extrema import SIGNS, shifted, stationary
+from taylorfit.analysis.extrema import SIGNS, hollows, rival, shifted, stationary
 from taylorfit.config.cells import Cell
 from taylorfit.expression.calculus import polynomial_degree
 from taylorfit.expression.floats import compile_floats
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from taylorfit.analysis.posterior import Posterior
 
 _SOURCES = ("fitted", "taylor", "estimate", "ci_low", "ci_high")
+_TIE = 1e-4
+"""Of the ridge between two extrema of a target: what a grid may miss of their depth."""
 _TAIL_DRAWS, _MOST_NUMBERS = 200, 2**23
 """The draws that lie beyond each end of an interval, as far as their series fit in this many numbers."""
 
@@ -36,8 +38,13 @@ def with_derived(scores: Scores, cell: Cell, curve: "Posterior | None") -> tuple
         taylor = target.taylor_at(powers, 128).astype(float)[None] if powers else np.zeros((1, 0))
         found[..., 1] = _formulas(cell, taylor, np.zeros((1, len(cell.center))))[..., None]
     notes: list[str] = []
-    if curve is not None:
+    if curve is None:
+        blank = (name for (name, _), own in zip(wanted.derived, found, strict=True) if np.isnan(own).all())
+        notes += [f"{name} is empty: it is not a finite real number, for the fit or the target." for name in blank]
+    else:
         found[..., 2:] = _estimates(cell, curve, reach, notes)[:, None, None]
+    if wanted.extremum:
+        notes += _rival_notes(cell, np.array(scores.box).T, wanted.extremum)
     return replace(scores, derived=dict(zip(dict(wanted.derived), found, strict=True))), notes
 
 
@@ -52,6 +59,34 @@ def derived_rows(scores: Scores) -> Columns:
         columns["rmse"] = np.hypot(columns["fitted"] - columns["taylor"], changes.std(axis=1))
     names = np.array(list(scores.derived) * len(scores.cells), dtype=object)
     return row_keys(scores.cells, len(scores.derived), scores.slot, scores.optimizer) | {"name": names} | columns
+
+
+@np.errstate(all="ignore")
+def _rival_notes(cell: Cell, box: Floats, kind: str) -> list[str]:
+    """Where the center is not the curve's one most extreme point."""
+    if target := target_of(cell):
+        places = hollows(lambda points: target.floats(points)[0], box, SIGNS[kind])
+
+        def band(points: Floats) -> Floats:
+            values = target.floats(points)[0]
+            return values + np.array([[-_TIE], [_TIE]]) * np.ptp(values)
+    else:
+        from taylorfit.study.observed import estimate_of
+
+        found = estimate_of(cell)
+        assert found is not None
+        places = hollows(found.whole.pieced_values, box, SIGNS[kind])
+
+        def band(points: Floats) -> Floats:
+            return np.array(found.whole.pieced_band(points, cell.wanted.level)[1:])
+
+    if (place := rival(band, places, SIGNS[kind])) is None:
+        return []
+    steps = 10.0 ** (np.floor(np.log10(box[1] - box[0])) - 2)
+    place = np.rint((place + np.array([constant_float(value) for value in cell.center])) / steps) * steps + 0.0
+    where = ", ".join(f"{name} = {x:.12g}" for name, x in zip(cell.variables, place, strict=True))
+    how = "low or lower" if kind == "min" else "high or higher"
+    return [f"The center is a local {kind}imum: the curve is about as {how} near {where}."]
 
 
 def _formulas(cell: Cell, coefficients: Floats, at: Floats) -> Floats:
@@ -103,7 +138,13 @@ def _estimates(cell: Cell, curve: "Posterior", reach: Floats, notes: list[str]) 
             found[row, 1:] = np.quantile(defined, [tail, 1 - tail])
             if not found[row, 1] <= own[0] <= found[row, 2]:
                 found[row, 0] = np.median(defined)
-        if tail * len(own) < len(own) - len(defined) and len(defined):
+        if any(sum(powers) >= curve.order for used, powers, _ in wanted.coefficients if used in formula.names):
+            notes.append(f"{name} has no estimate: orders from {curve.order} on are not estimated.")
+        elif np.isnan(curve.spread).any():
+            notes.append(f"{name} has no interval: the points are too few to tell the curve from the noise.")
+        elif not len(defined):
+            notes.append(f"{name} has no estimate: it is not a finite real number for the curves that the data allow.")
+        elif tail * len(own) < len(own) - len(defined):
             ending = "its interval is for the others" if len(defined) > len(own) / 2 else "it has no interval"
             share = 1 - len(defined) / len(own)
             notes.append(f"{name} does not exist for {share:.0%} of the curves that the data allow, so {ending}.")

@@ -1,5 +1,6 @@
 """What only a table's fit has: residual statistics, the estimate of Taylor's coefficients, and notes on both."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from taylorfit.analysis.tables import automatic_model, table_estimate, unforesee
 from taylorfit.config.cells import Cell
 from taylorfit.config.nodes import listed
 from taylorfit.data.dataset import DataSet, counted, places
+from taylorfit.data.measure import BLOCK
 from taylorfit.data.samples import TableSample
 from taylorfit.expression.precise import constant_float
 from taylorfit.polynomial.balls import Floats
@@ -20,6 +22,8 @@ from taylorfit.polynomial.terms import Indices, Terms
 from taylorfit.study.measures import fixed_values
 from taylorfit.study.scores import Scores
 
+VAGUE = "The data say next to nothing"
+_LISTED_OUTLIERS = 30
 _RESIDUAL_RUNS, _RUN_LENGTH = 200, 500
 """A large file's residuals are examined on this many stretches of consecutive rows."""
 
@@ -54,7 +58,9 @@ def observed(scores: Scores, chain: Chain, table: TableSample, cell: Cell, diagn
     for powers, value in fixed_values(cell):
         ends[:, terms.index[powers]] = constant_float(value)
     columns = dict(zip(("estimate", "ci_low", "ci_high"), np.tile(ends[:, None], (len(scores.cells), 1)), strict=True))
-    curve = [np.array([found.whole.order, cell.wanted.level]), *found.whole.arrays]
+    # As in a batch of curves, a NaN after the order and the level says that the rows are all that is known.
+    is_plain = _known(cell) == Known() and not table.correlation
+    curve = [np.array([found.whole.order, cell.wanted.level, *[np.nan] * is_plain]), *found.whole.arrays]
     scores = replace(scores, extras=scores.extras | columns, curve=curve)
     notes += _estimate_notes(found, ends, scores, table, cell)
     if diagnose:
@@ -69,18 +75,27 @@ def observed(scores: Scores, chain: Chain, table: TableSample, cell: Cell, diagn
             )
         notes += _residual_notes(chain, table, cell)
         if "chi_squared" in scores.fits:
-            notes += _sigma_notes(scores.fits["chi_squared"][0, 0], table.n - chain.model.rank)
+            notes += _sigma_notes(scores.fits["chi_squared"][0, 0], table.n - chain.model.rank, _stated(table))
     return scores, notes
 
 
 def _statistics(train_rms: Floats, chain: Chain, table: TableSample) -> dict[str, Floats]:
-    freedom = table.n - chain.model.rank
-    residual_std = train_rms * (math.sqrt(table.n / freedom) if freedom else math.nan)
-    baseline = table.label_spread if chain.model.all_terms.has_constant else table.label_size
-    columns = {"residual_std": residual_std, "r_squared": 1 - (train_rms / baseline) ** 2}
+    """Only `chi_squared` is of whitened residuals, which under correlated errors have no unit of their own."""
+    freedom, has_constant = table.n - chain.model.rank, chain.model.all_terms.has_constant
+    correction, columns = math.sqrt(table.n / freedom) if freedom else math.nan, {}
     if table.knows_noise and table.scale is None:
-        columns["chi_squared"] = (residual_std / chain.labels.noise) ** 2
-    return columns
+        columns["chi_squared"] = (train_rms * correction / chain.labels.noise) ** 2
+    if table.correlation:
+        weights = (table.correlation.unit / table.correlation.sigma * (1 if table.scale is None else table.scale)) ** 2
+        squares = np.zeros(1)
+        for rows in np.array_split(np.arange(table.n), 1 + table.n // BLOCK):
+            squares = squares + (table.labels[rows] - chain.fitted(table.offsets[:, rows])) ** 2 @ weights[rows]
+        train_rms = np.broadcast_to(np.sqrt(squares / table.n), train_rms.size).reshape(train_rms.shape)
+        baseline = math.sqrt((table.y - has_constant * np.average(table.y, weights=weights)) ** 2 @ weights / table.n)
+    else:
+        baseline = table.label_spread if has_constant else table.label_size
+    r_squared = 1 - (train_rms / baseline) ** 2
+    return columns | {"train_rms": train_rms, "residual_std": train_rms * correction, "r_squared": r_squared}
 
 
 def _window_notes(chain: Chain, table: TableSample, cell: Cell) -> Iterator[str]:
@@ -112,30 +127,31 @@ def _huber_notes(chain: Chain, table: TableSample, cell: Cell) -> Iterator[str]:
 
 
 def _estimate_notes(found: Estimate, ends: Floats, scores: Scores, table: TableSample, cell: Cell) -> Iterator[str]:
-    data, terms, names = table.data, scores.terms, np.array(["the constant", *scores.term_names], dtype=object)
-    names = np.where(terms.table.any(axis=1), names[1:], names[0])
+    data, terms = table.data, scores.terms
     if (rows := found.outliers.get(0)) is not None:
-        curve = found.whole.band(data.x[:, rows[:_RESIDUAL_RUNS]] - table.origin[:, None]).estimate[0]
+        curve = found.whole.pieced_values(data.x[:, rows[:_RESIDUAL_RUNS]] - table.origin[:, None])
         sigma = data.sigma[rows[:_RESIDUAL_RUNS]] if data.sigma is not None else cell.noise or 1.0
         worst = np.max(np.abs(data.y[rows[:_RESIDUAL_RUNS]] - curve) / sigma) / found.noise[0]
+        lines = ", ".join(map(str, data.lines[rows[:_LISTED_OUTLIERS]])) + ", ..." * (len(rows) > _LISTED_OUTLIERS)
         fit = "So does the fit." if cell.terms is None else "The fit does not."
         yield (
-            f"The estimate leaves out {counted(len(rows), 'outlier')} ({places(data.unit, data.lines[rows])}), "
+            f"The estimate leaves out {counted(len(rows), 'outlier')} ({data.unit}{'s' * (len(rows) > 1)} {lines}), "
             f"{'up to ' * (len(rows) > 1)}{worst:,.0f} standard deviations from the curve. {fit}"
         )
-    is_empty = np.isnan(ends[1])
-    if is_empty.any():
-        cause = "the points are too few to tell the curve from the noise"
-        if not is_empty.all():
-            cause = f"orders from {found.near.order} on are not estimated"
-        yield f"There is no interval for {_some(names[is_empty])}: {cause}."
+    # These notes name no more than the first order that they concern, so that a sweep of degrees prints each once.
+    orders = terms.table.sum(axis=1)
+    if np.isnan(ends[1, orders < found.near.order]).any():
+        yield "There is no interval: the points about the center are too few to tell the curve from the noise."
+    elif np.isnan(ends[1]).any():
+        yield f"There is no interval for the highest terms: orders from {found.near.order} on are not estimated."
     # Within its interval, such a term could be zero, or could alone move the curve by more than the labels vary.
     reach = np.abs(found.near.box[0]).max(axis=0)
     swing = (ends[2] - ends[1]) / 2 * np.prod(reach**terms.table, axis=1)
     least, most = data.y.min(), data.y.max()
     is_vague = (ends[1] < 0) & (ends[2] > 0) & (swing > max(2 * (most - least), 1e-9 * max(most, -least), 1e-12))
     if is_vague.any():
-        yield f"The data say next to nothing about the Taylor coefficient of {_some(names[is_vague])}."
+        first = _some(scores, is_vague & (orders == orders[is_vague].min()))
+        yield f"{VAGUE} about the Taylor coefficient of {first}; expect no more of higher orders."
 
 
 def _bias_notes(scores: Scores, cell: Cell, low: Floats, high: Floats) -> Iterator[str]:
@@ -144,13 +160,14 @@ def _bias_notes(scores: Scores, cell: Cell, low: Floats, high: Floats) -> Iterat
     if (is_outside := (fitted < low - slack) | (fitted > high + slack)).any():
         yield (
             f"`fitted` lies outside the {100 * cell.wanted.level:.10g}% interval for the Taylor coefficient of "
-            f"{_some(np.array(scores.term_names)[is_outside])}: this fit is biased there."
+            f"{_some(scores, is_outside)}: this fit is biased there."
             + " Try `degree: auto`."
             * (cell.terms is not None and len(cell.variables) == 1)
         )
 
 
-def _some(names: np.ndarray) -> str:
+def _some(scores: Scores, is_named: np.ndarray) -> str:
+    names = ["the constant" if name == "1" else name for name in itertools.compress(scores.term_names, is_named)]
     return listed(names if len(names) <= 5 else [*names[:4], f"{len(names) - 4:,} more"], "and")
 
 
@@ -167,11 +184,16 @@ def _residual_notes(chain: Chain, table: TableSample, cell: Cell) -> list[str]:
     sigma = (
         table.sigma[rows] if table.sigma is not None else np.full(len(residuals), cell.noise) if cell.noise else None
     )
-    return residual_notes(offsets[0], residuals, sigma, chain.model.rank)
+    return residual_notes(offsets[0], residuals, sigma, chain.model.rank, _stated(table))
 
 
-def _sigma_notes(chi_squared: float, freedom: int) -> Iterator[str]:
+def _stated(table: TableSample) -> str:
+    """The key that gives the errors."""
+    return "covariance" if table.data.covariance is not None else "noise" if table.sigma is None else "sigma"
+
+
+def _sigma_notes(chi_squared: float, freedom: int, key: str) -> Iterator[str]:
     """`chi_squared` is per degree of freedom. One that is too large shows as lack of fit."""
     if freedom > 0 and variance_ratio_score(chi_squared, freedom) < -3.09:  # the normal 0.1% point
         ratio = math.sqrt(chi_squared)
-        yield f"The residuals are only {ratio:.2g} times as large as `sigma` implies, so `std_error` may be too large."
+        yield f"The residuals are only {ratio:.2g} times as large as `{key}` implies, so `std_error` may be too large."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from taylorfit.analysis.estimate import estimate
 from taylorfit.analysis.posterior import Interval, Posterior
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
@@ -18,9 +19,13 @@ _BEYOND = 0.5
 _COLUMNS = ("fitted", "estimate", "ci_low", "ci_high")
 
 
+def _stored_arrays(result: Result, index: int) -> Sequence[Floats] | None:
+    return next((block.curve for block in result.blocks if index in block.rows), None)
+
+
 def stored_curve(result: Result, index: int) -> tuple[Posterior, float] | None:
-    """The posterior and the level of the fit in this row of `fits`."""
-    curve = next((block.curve for block in result.blocks if index in block.rows), None)
+    """The posterior, in pieces, and the level of the fit in this row of `fits`."""
+    curve = _stored_arrays(result, index)
     if curve is not None and len(curve) == 1:  # one of a batch of curves, which keeps just its points
         from taylorfit.study.curves import posterior_again
 
@@ -30,10 +35,8 @@ def stored_curve(result: Result, index: int) -> tuple[Posterior, float] | None:
 
 def band(result: Result, index: int, offsets: Floats) -> Interval | None:
     """That fit's estimate and interval, each (m,), at offsets (variables, m) from its center. None without data."""
-    if (found := stored_curve(result, index)) is None:
-        return None
-    parts = np.split(offsets, range(4096, offsets.shape[1], 4096), axis=1)
-    return Interval(*np.concatenate([found[0].band(part, found[1]) for part in parts], axis=-1)[:, 0])
+    found = stored_curve(result, index)
+    return found[0].pieced_band(offsets, found[1]) if found else None
 
 
 @np.errstate(all="ignore")
@@ -82,10 +85,17 @@ def _is_outside(fit: StoredFit, points: Floats) -> np.ndarray:
 def _at(result: Result, index: int, fit: StoredFit, numbers: Floats) -> dict[str, np.ndarray]:
     points = numbers.reshape(-1, len(fit.variables)).T
     offsets = points - fit.origin[:, None]
-    ends = band(result, index, offsets) or np.full((3, points.shape[1]), np.nan)
+    ends = np.array(band(result, index, offsets) or np.full((3, points.shape[1]), np.nan))
+    is_outside, heading = _is_outside(fit, points), (_stored_arrays(result, index) or [np.zeros(0)])[0]
+    if fit.data and len(heading) == 3 and np.isnan(heading[2]):  # nothing is known but the rows
+        # A series soon runs wild beyond its box, so such a point gets the estimate that it would as the center.
+        sigma = fit.data.sigma if fit.data.sigma is not None else fit.noise or None
+        for place in np.flatnonzero(is_outside).tolist():
+            found = estimate(fit.data.x - points[:, [place]], fit.data.y[None], sigma)
+            ends[:, place] = np.ravel(found.coefficients(np.zeros((1, len(points)), np.intp), heading[1]))
     names = [f"{name}_" if name in (*_COLUMNS, "extrapolated", "optimizer") else name for name in fit.variables]
     columns = dict(zip([*names, *_COLUMNS], [*points, _fitted(fit, offsets), *ends], strict=True))
-    return columns | {"extrapolated": _is_outside(fit, points)}
+    return columns | {"extrapolated": is_outside}
 
 
 def _inverse(result: Result, index: int, fit: StoredFit, values: Floats, notes: list[str]) -> dict[str, np.ndarray]:
@@ -93,18 +103,21 @@ def _inverse(result: Result, index: int, fit: StoredFit, values: Floats, notes: 
     ((low, high),), found = fit.box, stored_curve(result, index)
     if found and fit.data:
         low, high = fit.data.x.min() - fit.origin[0], fit.data.x.max() - fit.origin[0]
-    wide = low - _BEYOND * (high - low), high + _BEYOND * (high - low)
+    # Each stretch is scanned on its own, since the band can be vast beyond the range.
+    beyond = _BEYOND * (high - low)
+    stretches = (low - beyond, low), (low, high), (high, high + beyond)
 
     def edge(place: int) -> Callable[[Floats], Floats]:
         assert found
-        return lambda offsets: found[0].band(offsets[None], found[1])[place][0]
+        return lambda offsets: found[0].pieced_band(offsets[None], found[1])[place]
 
     rows = []
     for value in values.tolist():
         fitted = list(_crossings(lambda offsets: _fitted(fit, offsets[None]), value, *fit.box[0]))
         own = [(root, np.nan, np.nan, np.nan) for root in fitted]
         if found and (roots := np.array(list(_crossings(edge(0), value, low, high)))).size:
-            ends = np.array([root for place in (1, 2) for root in _crossings(edge(place), value, *wide)])
+            scans = (_crossings(edge(place), value, *own) for place in (1, 2) for own in stretches)
+            ends = np.array([root for scan in scans for root in scan])
             # Each of the fit's crossings stands beside the estimate's that is nearest to it.
             nearest = {int(np.abs(roots - root).argmin()): root for root in fitted}
             own = [row for row in own if row[0] not in nearest.values()]

@@ -178,7 +178,7 @@ def test_bins_give_what_all_the_rows_of_a_long_curve_give(monkeypatch, kind):
     labels, sigma = np.exp(x) + size * normal(len(x)), size if kind == "stated" else None
     labels[[5, 40_000]] += 0.3 * (kind == "outliers")
     with monkeypatch.context() as patch:
-        patch.setattr("taylorfit.analysis.estimate._reduced", None)
+        patch.setattr("taylorfit.analysis.smoothing._reduced", None)
         binned = estimate(x[None], labels[None], sigma)
     monkeypatch.setattr("taylorfit.analysis.estimate._binned", lambda *_: None)
     (quick, low, high), slow = binned.coefficients(POWERS), intervals(x, labels, sigma=sigma)
