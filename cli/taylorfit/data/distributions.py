@@ -52,9 +52,11 @@ class Distribution(Struct, frozen=True, dict=True):
     def value(self) -> dict[str, float]:
         return {key: constant_float(setting) for key, setting in self.settings}
 
-    @property
+    @cached_property
     def written(self) -> dict[str, float]:
         """The settings in the user's coordinates."""
+        if self.center is number(0):
+            return self.value
         return {key: constant_float(value + self.center if key in POSITIONS else value) for key, value in self.settings}
 
     @cached_property
@@ -128,7 +130,8 @@ class Distribution(Struct, frozen=True, dict=True):
                 raise SettingError(key, f"must be positive (from {_SMALLEST:g} to {_LARGEST:g}), not {value:g}")
             if abs(value) > _LARGEST:
                 raise SettingError(key, f"must lie within {_LARGEST:g} of the center")
-        if self.is_bounded and constant_float(self.exact["high"] - self.exact["low"]) <= 0:
+        may_be_empty = self.is_bounded and self.value["high"] <= self.value["low"]
+        if may_be_empty and constant_float(self.exact["high"] - self.exact["low"]) <= 0:
             low, high = self.written["low"], self.written["high"]
             raise SettingError("high", f"must be above low, but low is {low:.15g} and high is {high:.15g}")
         middle, width = self.bulk
@@ -396,7 +399,8 @@ def build_distribution(name: str, center: Expression, given: Mapping[str, Expres
     settings = []
     for key, default in kind.defaults.items():
         if key in given:
-            settings.append((key, given[key] - center if key in POSITIONS else given[key]))
+            is_moved = key in POSITIONS and center is not number(0)
+            settings.append((key, given[key] - center if is_moved else given[key]))
         elif default is not None:
             settings.append((key, number(default)))
     distribution = kind(tuple(settings), center)

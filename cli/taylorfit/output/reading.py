@@ -17,7 +17,7 @@ from taylorfit.polynomial.batch import MOST_DIGITS
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.facts import term_names
-from taylorfit.study.result import FitBlock, Result, Table
+from taylorfit.study.result import FitBlock, FitSettings, Result, Table
 
 _SHARE = 0.05
 """Of the stated error, which rounding for print may add. Float64's own may add as much, which makes 10%."""
@@ -43,11 +43,16 @@ def _with_digits(result: Result) -> Result:
     needed, losses, parts = np.zeros(len(rows)), np.zeros(len(fits)), []
     # A black box's `digits` are those of Taylor and the limit. Its fit is as exact as one to a table.
     is_black_box = bool(result.settings and result.settings.sketch[0])
+    alike: dict[Terms, list[FitBlock]] = {}
     for block in result.blocks:
-        places = starts[block.rows, None] + np.arange(block.terms.count)
-        reach, weight = _reach(result, block)
-        size = weight * np.abs(block.chebyshev).sum(axis=1)
-        error = stated[block.rows]
+        alike.setdefault(block.terms, []).append(block)
+    for terms, blocks in alike.items():
+        each = [(block, place) for block in blocks for place in range(len(block.rows))]
+        own, chebyshev = (np.concatenate([getattr(block, name) for block in blocks]) for name in ("rows", "chebyshev"))
+        places = starts[own, None] + np.arange(terms.count)
+        reach, weight = _reaches(result, blocks)
+        size = weight * np.abs(chebyshev).sum(axis=1)
+        error = stated[own]
         allowed = _SHARE * np.where(np.isnan(error), _EXACT * size, error)
         sizes = np.nan_to_num(np.exp(np.log(np.abs(rows["fitted"][places])) + reach), posinf=np.inf)
         needed[places] = _digits(rows["fitted"][places], reach, allowed)
@@ -56,13 +61,13 @@ def _with_digits(result: Result) -> Result:
         blur = np.where((right < MOST_DIGITS) & (not is_black_box), 10.0 ** (1 - right), EPSILON)
         lost = np.nansum(sizes * blur, axis=1)
         if result.settings:  # machine coefficients are exact
-            lost *= [result.settings.precision[row] is None for row in block.rows]
-        losses[block.rows] = np.where((lost > allowed) & np.isfinite(size), lost, 0)
+            lost *= [result.settings.precision[row] is None for row in own]
+        losses[own] = np.where((lost > allowed) & np.isfinite(size), lost, 0)
         # A weight can magnify the Chebyshev sum's own rounding past the error.
         is_better = (lost > 10 * EPSILON * size) & ((weight == 1) | ~(EPSILON * size > error))
-        for place in np.flatnonzero((losses[block.rows] > 0) & is_better).tolist():
-            digits = _digits(block.chebyshev[[place]], np.log(weight), allowed[[place]])[0]
-            parts.append((block.rows[place], _chebyshev_rows(result, block, place, digits)))
+        for at in np.flatnonzero((losses[own] > 0) & is_better).tolist():
+            digits = _digits(chebyshev[[at]], np.log(weight[at]), allowed[[at]])[0]
+            parts.append((own[at], _chebyshev_rows(result, *each[at], digits)))
     counts = {NEEDED_DIGITS: needed} | ({FITTED_DIGITS: np.fmax(rows["digits"], needed)} if is_black_box else {})
     tables = result.tables | {"coefficients": Table(rows.columns | counts)}
     if parts:
@@ -79,11 +84,21 @@ def _digits(coefficients: Floats, reach: Floats, allowed: Floats) -> Floats:
     return np.clip(np.nan_to_num(digits), 0, _ALL_DIGITS)
 
 
-def _reach(result: Result, block: FitBlock) -> tuple[Floats, float]:
-    """The logarithm of each power's largest size on the range, and the largest weight, which the errors include."""
-    settings, row, (low, high) = result.settings, block.rows[0], np.array(block.box).T[..., None]
-    if not settings or (settings.weight[row] is None and not settings.is_relative[row]):
-        return block.terms.table @ np.log(np.maximum(np.maximum(-low, high), 1e-300))[:, 0], 1.0
+def _reaches(result: Result, blocks: list[FitBlock]) -> tuple[Floats, Floats]:
+    """For each fit: the logarithm of each power's largest size on its range, and the largest weight, which the errors
+    include. The blocks have the same terms.
+    """
+    edges = np.maximum(np.abs([block.box for block in blocks]).max(axis=2), 1e-300)
+    reaches, weights, settings = np.log(edges) @ blocks[0].terms.table.T, np.ones(len(blocks)), result.settings
+    for place, block in enumerate(blocks):
+        if settings and (settings.weight[block.rows[0]] is not None or settings.is_relative[block.rows[0]]):
+            reaches[place], weights[place] = _weighted_reach(settings, block)
+    counts = [len(block.rows) for block in blocks]
+    return np.repeat(reaches, counts, axis=0), np.repeat(weights, counts)
+
+
+def _weighted_reach(settings: FitSettings, block: FitBlock) -> tuple[Floats, float]:
+    row = block.rows[0]
     points = scattered(block.box, _PROBES, crowding=1)
     if (factor := settings.weight[row]) is not None:
         weights = np.abs(Target(factor, settings.variables[row], settings.center[row]).floats(points)[0])

@@ -5,7 +5,7 @@ learning rate, which become rows of the same arrays. The arrangement depends on 
 so the digits are the same however many workers there are.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from taylorfit.config.cells import Cell
 from taylorfit.config.curves import alike
-from taylorfit.data.distributions import Plan
+from taylorfit.data.distributions import Plan, Uniform
+from taylorfit.data.measure import BLOCK
 from taylorfit.data.streams import Draw
 from taylorfit.engines.settings import Optimizer, memory_needed
 from taylorfit.errors import InputError
@@ -28,6 +29,8 @@ _MOST_NUMBERS = 200_000
 _MOST_HELD = 20 * _MOST_NUMBERS
 """Of the coefficients of all repeats, which wait for their quantiles to be taken."""
 
+_LEAST_WINDOWS, _MOST_WINDOWS = 16, 250
+"""Fewer take a few hundredths of a second one by one, which gives more digits."""
 _BATCH_SECONDS = 0.5
 _TASK_SECONDS = 0.03
 _ROW_BYTES = 400
@@ -50,6 +53,8 @@ class Group(Struct, frozen=True):
 class Batch(Struct, frozen=True):
     groups: list[Group]
     repeats: range
+    shares: str = "sample"
+    """Or for a fast path, `range` among a table's curves, or the `shape` of many windows."""
 
     @property
     def cell(self) -> Cell:
@@ -64,6 +69,8 @@ class Batch(Struct, frozen=True):
     @property
     def seconds(self) -> float:
         """A rough cost, from a formula so that the arrangement never depends on a clock."""
+        if self.shares == "shape":
+            return 4e-4 * len(self.groups[0].cells) + 5e-5 * sum(len(group.cells) for group in self.groups)
         seeds = len({cell.seed for cell in self.groups[0].cells})
         own = sum(_group_seconds(group, len(self.repeats)) for group in self.groups)
         return own + _sample_seconds(self.cell, seeds * len(self.repeats))
@@ -93,31 +100,66 @@ def _likely_terms(cell: Cell) -> Terms:
 
 
 def arrange(cells: Sequence[Cell]) -> list[Task]:
-    together = [Group(numbers, [cells[number] for number in numbers]) for numbers in alike(cells)]
-    tasks: list[Task] = [*([Batch([group], range(1))] for group in together), []]
+    curves = (Group(numbers, [cells[number] for number in numbers]) for numbers in alike(cells))
+    together = [*(Batch([group], range(1), "range") for group in curves), *_of_one_shape(cells)]
+    taken = {number for batch in together for group in batch.groups for number in group.numbers}
+    tasks: list[Task] = [*([batch] for batch in together), []]
     seconds = 0.0
-    for numbers in _on_one_source(cells, {number for group in together for number in group.numbers}):
-        for batch in _batches(numbers, cells):
-            if seconds > _TASK_SECONDS:
-                tasks.append([])
-                seconds = 0.0
-            tasks[-1].append(batch)
-            seconds += batch.seconds
+    for batch in by_sample({number: cell for number, cell in enumerate(cells) if number not in taken}):
+        if seconds > _TASK_SECONDS:
+            tasks.append([])
+            seconds = 0.0
+        tasks[-1].append(batch)
+        seconds += batch.seconds
     return [task for task in tasks if task]
 
 
-def _on_one_source(cells: Sequence[Cell], taken: set[int]) -> Iterator[list[int]]:
+def by_sample(cells: Mapping[int, Cell]) -> Iterator[Batch]:
+    """Of the cells with these numbers."""
+    return (batch for numbers in _on_one_source(cells) for batch in _batches(numbers, cells))
+
+
+def window_of(cell: Cell) -> Hashable:
+    """Hashing a plan is slow, and the loader shares them, so the very object stands for it."""
+    return id(cell.source), cell.target, cell.center
+
+
+def _of_one_shape(cells: Sequence[Cell]) -> Iterator[Batch]:
+    """Plain fits whose points are the same but for a shift and a scale, where many differ in window or target."""
+    shapes: dict[Hashable, dict[Hashable, list[int]]] = {}
+    for number, cell in enumerate(cells if len(cells) >= _LEAST_WINDOWS else ()):
+        if isinstance(plan := cell.source, Plan) and _is_plain_window(cell, plan):
+            shape = plan.distributions[0].name, plan.n, cell.seed, cell.variables, cell.optimizers[0].label
+            shapes.setdefault(shape, {}).setdefault(window_of(cell), []).append(number)
+    for windows in shapes.values():
+        for some in _pieces(list(windows.values()), _MOST_WINDOWS) if len(windows) >= _LEAST_WINDOWS else ():
+            numbers = sorted(number for own in some for number in own)
+            yield Batch(_groups(numbers, cells), range(1), "shape")
+
+
+def _is_plain_window(cell: Cell, plan: Plan) -> bool:
+    return bool(
+        len(plan.distributions) == 1
+        and isinstance(plan.distributions[0], Uniform)
+        and cell.terms
+        and cell.terms.is_complete
+        and (plan.n is None or cell.terms.count < plan.n <= BLOCK)
+        and [optimizer.name for optimizer in cell.optimizers] == ["closed_form"]
+        and not (cell.repeats or cell.ridge or cell.fixed or cell.weight or cell.precision or cell.accuracy)
+        and not cell.wanted.derived
+    )
+
+
+def _on_one_source(cells: Mapping[int, Cell]) -> Iterator[list[int]]:
     """Cells with one target and plan. Those that share a limit come one after another, to find it cached."""
     by_limit: dict[Hashable, dict[Hashable, list[int]]] = {}
     known: dict[Hashable, list[int]] = {}
-    for number, cell in enumerate(cells):
-        if number in taken:
-            continue
-        # Hashing a plan is slow, and the loader shares them, so look for the very object first.
-        quick = (id(cell.source), cell.target, cell.center, cell.variables, cell.repeats, *_measure_keys(cell))
+    for number, cell in cells.items():
+        quick = (window_of(cell), cell.variables, cell.repeats, *_measure_keys(cell))
         if quick not in known:
             where = cell.source.distributions if isinstance(cell.source, Plan) else cell.source
-            known[quick] = by_limit.setdefault((where, *quick[1:4]), {}).setdefault((point_count(cell), *quick[4:]), [])
+            plans = by_limit.setdefault((where, cell.target, cell.center, cell.variables), {})
+            known[quick] = plans.setdefault((point_count(cell), *quick[2:]), [])
         known[quick].append(number)
     return (numbers for plans in by_limit.values() for numbers in plans.values())
 
@@ -130,7 +172,7 @@ def _measure_keys(cell: Cell) -> tuple[Hashable, ...]:
     return (*keys, cell.noise, cell.terms, cell.minimum_norm) if cell.source.systematic else (*keys, cell.noise)
 
 
-def _batches(numbers: list[int], cells: Sequence[Cell]) -> Iterator[Batch]:
+def _batches(numbers: list[int], cells: Mapping[int, Cell]) -> Iterator[Batch]:
     first = cells[numbers[0]]
     repeats = first.repeats or 1
     width = max(_likely_terms(cells[number]).completed.count for number in numbers)
@@ -150,7 +192,7 @@ def _batches(numbers: list[int], cells: Sequence[Cell]) -> Iterator[Batch]:
             yield from (Batch(share, span) for span in spans)
 
 
-def _groups(numbers: list[int], cells: Sequence[Cell]) -> list[Group]:
+def _groups(numbers: list[int], cells: Sequence[Cell] | Mapping[int, Cell]) -> list[Group]:
     rateless: dict[int, tuple[Optimizer, ...]] = {}
 
     def key(cell: Cell) -> Hashable:

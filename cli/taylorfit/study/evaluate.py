@@ -23,7 +23,7 @@ from taylorfit.lstsq.solve import solve
 from taylorfit.lstsq.tolerances import Accuracy
 from taylorfit.polynomial.balls import all_finite, computing
 from taylorfit.polynomial.terms import Terms
-from taylorfit.study.batches import Batch, Group, Task
+from taylorfit.study.batches import Batch, Group, Task, by_sample
 from taylorfit.study.measures import dependent_terms, prepare, target_of
 from taylorfit.study.result import Table
 from taylorfit.study.scores import Columns, row_keys, score
@@ -43,8 +43,24 @@ def evaluate_task(task: Task, request: Request) -> Tally:
     tally = Tally(request.keep_repeats)
     with computing():
         for batch in task:
-            _evaluate_or_fail(batch, request, tally)
+            for own in [batch] if batch.shares == "sample" else _after_fast_path(batch, tally):
+                _evaluate_or_fail(own, request, tally)
     return tally.joined()
+
+
+def _after_fast_path(batch: Batch, tally: Tally) -> Iterator[Batch]:
+    """Tally what the batch's fast path can fit, and give the rest."""
+    cells = {number: cell for group in batch.groups for number, cell in zip(group.numbers, group.cells, strict=True)}
+    if batch.shares == "shape":
+        from taylorfit.study.windows import fit_windows
+
+        rest = fit_windows(batch.groups, tally)
+    else:
+        from taylorfit.study.curves import fit_together
+
+        (group,) = batch.groups
+        rest = [group.numbers[place] for place in fit_together(group.cells, group.numbers, tally)]
+    return by_sample({number: cells[number] for number in sorted(rest)})
 
 
 def chains_of(
@@ -151,14 +167,7 @@ def sample_columns(cell: Cell, repeat: int = 0) -> Iterator[Columns]:
 
 def _evaluate_or_fail(batch: Batch, request: Request, tally: Tally) -> None:
     """In a sweep, a batch that fails is halved until the cells at fault stand alone."""
-    group, source = batch.groups[0], batch.cell.source
-    if isinstance(source, DataSet) and source is not group.cells[-1].source and source.curve:
-        from taylorfit.study.curves import fit_together
-
-        for place in fit_together(group.cells, group.numbers, tally):
-            alone = Group([group.numbers[place]], [group.cells[place]])
-            _evaluate_or_fail(Batch([alone], batch.repeats), request, tally)
-        return
+    source = batch.cell.source
     try:
         if isinstance(source, DataSet) and (source.failure or not len(source.y)):
             raise InputError(source.failure or "no row has a value for this curve")

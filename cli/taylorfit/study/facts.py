@@ -137,7 +137,7 @@ def _points(cell: Cell, plans: list[Plan], has_one_center: bool) -> list[str]:
 
 
 def _settings(distribution: Distribution) -> str:
-    values = distribution.written
+    values = dict(distribution.written)
     ends = f"on [{values.pop('low'):.10g}, {values.pop('high'):.10g}]" if distribution.is_bounded else ""
     center = constant_float(distribution.center)
     rest = ", ".join(

@@ -46,6 +46,8 @@ class Scores(Struct, frozen=True, kw_only=True):
     terms: Terms
     term_names: list[str]
     box: Box
+    boxes: list[Box] = []
+    """Each cell's own, where they differ."""
     repeats: int | None
     """How many the cells have in all, of which these may be a range."""
     means: dict[str, np.ndarray]
@@ -75,12 +77,14 @@ class Scores(Struct, frozen=True, kw_only=True):
 
     def by_cell(self) -> Iterator["Scores"]:
         """Each cell on its own: when one fails in some range of repeats, the ranges no longer hold the same cells."""
-        for place in range(len(self.cells)):
-            own = slice(place, place + 1)
-            arrays = {name: getattr(self, name)[own] for name in ("cells", "fitted", "deviations", "sheaf", "messages")}
-            for name in ("means", "squares", "extras", "fits", "derived"):
-                arrays[name] = {key: values[own] for key, values in getattr(self, name).items()}
-            yield replace(self, **arrays)
+        return (self.take([place]) for place in range(len(self.cells)))
+
+    def take(self, places: list[int]) -> "Scores":
+        arrays = {name: getattr(self, name)[places] for name in ("cells", "fitted", "deviations", "sheaf")}
+        for name in ("means", "squares", "extras", "fits", "derived"):
+            arrays[name] = {key: values[places] for key, values in getattr(self, name).items()}
+        boxes = self.boxes and [self.boxes[place] for place in places]
+        return replace(self, **arrays, boxes=boxes, messages=[self.messages[place] for place in places])
 
     def coefficient_rows(self) -> Columns:
         columns = gap_columns(np.moveaxis(self.means["quantities"], 0, 2), self.squares["zero_scale"])
@@ -120,11 +124,16 @@ class Scores(Struct, frozen=True, kw_only=True):
             "status": np.array(STATUSES, dtype=object)[np.repeat(self.fits["status"].ravel().astype(int), terms)],
         }
 
-    def block(self) -> FitBlock:
-        """Its `rows` are the cells' numbers, until the table is in order."""
+    def blocks(self) -> Iterator[FitBlock]:
+        """Their `rows` are the cells' numbers, until the table is in order."""
         sheaf = self.sheaf if self.repeats else None
         chebyshev, covariance = self.means["chebyshev"], self.means.get("covariance")
-        return FitBlock(self.cells, self.terms, self.box, chebyshev, covariance, sheaf, curve=self.curve)
+        alike: dict[Box, list[int]] = {}
+        for place, box in enumerate(self.boxes):
+            alike.setdefault(box, []).append(place)
+        for box, own in alike.items() or [(self.box, slice(None))]:
+            scatter = None if covariance is None else covariance[own]
+            yield FitBlock(self.cells[own], self.terms, box, chebyshev[own], scatter, sheaf, curve=self.curve)
 
     def _keys(self, rows: int) -> Columns:
         return row_keys(self.cells, rows, self.slot, self.optimizer)

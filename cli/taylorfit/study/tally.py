@@ -75,7 +75,7 @@ class Tally(Struct):
             from taylorfit.study.derived import derived_rows
 
             self.add("derived", derived_rows(scores))
-        self.blocks.append((scores.slot, scores.block()))
+        self.blocks += [(scores.slot, block) for block in scores.blocks()]
         if self.keeps_repeats:
             self.add("repeats", scores.repeat_rows())
 
