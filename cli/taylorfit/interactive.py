@@ -12,7 +12,7 @@ from msgspec.structs import asdict, astuple, replace
 from numpy.typing import ArrayLike
 
 from taylorfit.config.nodes import listed, shown, suggestion
-from taylorfit.data.arrays import real_array
+from taylorfit.data.dataset import real_array
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import EPSILON, Floats, computing
 from taylorfit.study import result as plain

@@ -63,7 +63,7 @@ def test_a_plain_run_imports_no_heavy_library():
 def test_long_work_shows_a_bar_on_a_terminal():
     script = """
 import sys
-from taylorfit.commands.streams import progress_bar
+from taylorfit.commands.printing import progress_bar
 with progress_bar("[bold]work") as report:
     report(0.25)
     sys.stdin.read()

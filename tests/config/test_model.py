@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from taylorfit.config.document import parse_override
 from taylorfit.config.load import load_experiment
+from taylorfit.config.nodes import parse_override
 from taylorfit.config.schema import dump_config
-from taylorfit.data import text as text_reader
+from taylorfit.data import tables
 from taylorfit.data.dataset import LABEL
 from taylorfit.errors import InputError
 from taylorfit.expression.parser import parse
@@ -103,8 +103,8 @@ def test_a_matrix_is_symmetrised_and_part_of_the_digest(load, tmp_path):
 @pytest.mark.parametrize("in_bulk", [False, True])
 def test_rows_with_a_missing_value_drop_out_of_the_matrix(load, monkeypatch, in_bulk):
     if in_bulk:
-        monkeypatch.setattr(text_reader, "SMALL_FILE", 0)
-        monkeypatch.setattr(text_reader, "BLOCK", 150)
+        monkeypatch.setattr(tables, "SMALL_FILE", 0)
+        monkeypatch.setattr(tables, "BLOCK", 150)
     kinds = np.random.default_rng(0).choice(["{},1,2", "{},NA,2", "{},1,NA", "# a\n{},1,2"], 60, p=[0.6, 0.1, 0.1, 0.2])
     table = "t,v,err\n" + "".join(kind.format(row + 1) + "\n" for row, kind in enumerate(kinds))
     matrix = "\n".join(" ".join(map(str, row)) for row in np.diag(np.arange(1, 61)))

@@ -4,8 +4,8 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from taylorfit.config.document import parse_override
 from taylorfit.config.load import load_experiment
+from taylorfit.config.nodes import parse_override
 from taylorfit.config.schema import dump_config
 
 BASE = "target: exp(x)\ndegree: 2\n"

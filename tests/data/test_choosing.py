@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from taylorfit.data import tables, text
+from taylorfit.data import tables
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import from_columns, read_data
 from taylorfit.errors import InputError
@@ -20,7 +20,7 @@ FIRST, SECOND = "0 1\n1 2\n2 4\n", "0 7\n1 8\n2 9\n"
 @pytest.fixture(params=["small", "large"])
 def read(request, tmp_path, monkeypatch):
     if request.param == "large":  # polars then gets all but the first rows
-        monkeypatch.setattr(text, "SMALL_FILE", 0)
+        monkeypatch.setattr(tables, "SMALL_FILE", 0)
         monkeypatch.setattr(tables, "HEAD_ROWS", 4)
         monkeypatch.setattr(tables, "_LATER_HEAD_ROWS", 3)
 

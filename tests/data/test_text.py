@@ -9,7 +9,7 @@ from fractions import Fraction
 import pytest
 from flint import arb
 
-from taylorfit.data import text
+from taylorfit.data import tables
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import read_data
 from taylorfit.errors import InputError
@@ -23,7 +23,7 @@ GERMAN = "-1,5;0,223\n0,25;1,284\n1200;-3\n"
 @pytest.fixture(params=["small", "large"])
 def read(request, tmp_path, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(text, "SMALL_FILE", 0)
+        monkeypatch.setattr(tables, "SMALL_FILE", 0)
 
     def read(content, **keys):
         path = tmp_path / "d.csv"
@@ -271,8 +271,8 @@ def test_values_are_correctly_rounded(read):
 
 
 def test_many_blocks_keep_rows_and_line_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "SMALL_FILE", 0)
-    monkeypatch.setattr(text, "BLOCK", 300)
+    monkeypatch.setattr(tables, "SMALL_FILE", 0)
+    monkeypatch.setattr(tables, "BLOCK", 300)
     path = tmp_path / "d.csv"
     rows = [f'{n};{n if n < 100 else f"{n},5"};"a\nb"' for n in range(400)]
     rows[250] = "250;;\n"
@@ -286,7 +286,7 @@ def test_damaged_files_read_alike_small_and_large(tmp_path, monkeypatch):
     generator, path = random.Random(2), tmp_path / "d.csv"
 
     def outcome(small_file):
-        monkeypatch.setattr(text, "SMALL_FILE", small_file)
+        monkeypatch.setattr(tables, "SMALL_FILE", small_file)
         try:
             data = read_data(DataSpec(path))
         except InputError as error:

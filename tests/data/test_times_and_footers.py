@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import taylorfit
 from taylorfit.commands.group import taylorfit as command
-from taylorfit.data import tables, text
+from taylorfit.data import tables
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import read_data
 from taylorfit.errors import InputError
@@ -18,7 +18,7 @@ DAYS = "date,m\n" + "".join(f"2024-03-{day:02},{day}\n" for day in range(1, 16))
 @pytest.fixture(params=["small", "large"])
 def read(request, tmp_path, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(text, "SMALL_FILE", 0)
+        monkeypatch.setattr(tables, "SMALL_FILE", 0)
         monkeypatch.setattr(tables, "HEAD_ROWS", 4)
 
     def read(content, **keys):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import taylorfit
 from taylorfit import InputError, api, interactive, regressor
-from taylorfit.config.frames import load_with_frame
+from taylorfit.api import load_with_frame
 from taylorfit.config.load import load_experiment
 
 RNG = np.random.default_rng(0)

@@ -16,10 +16,8 @@ from msgspec.structs import replace
 import taylorfit
 from taylorfit.config.load import load_experiment
 from taylorfit.errors import InputError, RunError
-from taylorfit.store.files import add_files
-from taylorfit.store.journal import resuming
 from taylorfit.store.runs import list_runs, open_result
-from taylorfit.store.saving import require_writable, save_result
+from taylorfit.store.saving import add_files, require_writable, resuming, save_result
 from taylorfit.study.result import Result, Table
 from taylorfit.study.run import RunOptions
 

@@ -1,20 +1,19 @@
 """The commands that fit and store a result: `run`, `descent` and `advise`."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from taylorfit.commands import options
-from taylorfit.commands.printing import exit_on_failure, print_results
-from taylorfit.commands.program import load_for_program, program_options, refuse_without_program, run_program
-from taylorfit.commands.streams import progress_bar
+from taylorfit.commands.printing import exit_on_failure, print_results, progress_bar
 from taylorfit.config.cells import Experiment
-from taylorfit.config.load import load_descent, load_experiment
-from taylorfit.store.journal import resuming
-from taylorfit.store.saving import extra_files, require_writable, save_result, write_depfile
+from taylorfit.config.load import Overrides, Source, load_descent, load_experiment
+from taylorfit.store.saving import extra_files, require_writable, resuming, save_result, write_depfile
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, run_experiment
 
@@ -32,7 +31,7 @@ from taylorfit.study.run import RunOptions, run_experiment
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all, if faster]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first fit that fails.")
-@program_options
+@options.program_options
 @options.strict_option
 @options.depfile_option
 def run_command(
@@ -57,8 +56,8 @@ def run_command(
 
     A CONFIG of - is read from standard input. With --target or --data, and --degree, none is needed.
     """
-    refuse_without_program(program, timeout=timeout)
-    load = load_experiment if program is None else partial(load_for_program, program)
+    options.refuse_without_program(program, timeout=timeout)
+    load = load_experiment if program is None else partial(_load_for_program, program)
     experiments = [load(options.config_source(config, overrides), overrides) for config in configs or [None]]
     if dry_run:
         from taylorfit.study.plan import plan_result
@@ -74,7 +73,7 @@ def run_command(
             if program is None:
                 result = _compute(experiment, settings, out, journals)
             else:
-                run = run_program(program, experiment, settings, out, timeout)
+                run = _run_program(program, experiment, settings, out, timeout)
                 result, experiments[place] = journals.enter_context(run)
             results.append(result)
             if fail_fast and "failed" in results[-1].fits["status"]:
@@ -93,6 +92,28 @@ def _compute(experiment: Experiment, settings: RunOptions, out: Path, journals: 
     journal = journals.enter_context(resuming(experiment, settings, out))
     with progress_bar(experiment.name) as progress:
         return run_experiment(experiment, settings, journal, progress)
+
+
+def _load_for_program(text: str, source: Source, overrides: Overrides) -> Experiment:
+    from taylorfit.expression.command import placeholders
+    from taylorfit.study.blackbox import load_without_target
+
+    if any(key == "target" for key, _ in overrides):
+        raise click.UsageError("Give --target or --command, not both.")
+    return load_without_target(source, overrides, placeholders(text))
+
+
+@contextmanager
+def _run_program(
+    text: str, experiment: Experiment, settings: RunOptions, out: Path, seconds: float | None
+) -> Iterator[tuple[Result, Experiment]]:
+    """The finished evaluations are kept unless the block ends well."""
+    from taylorfit.study.blackbox import run_black_box
+
+    command = options.open_program(text, experiment.cells[0].variables, out, settings.jobs, seconds)
+    result, bound = run_black_box(experiment, command, settings)
+    yield replace(result, facts=result.facts | {"program_files": command.input_files()}), bound
+    command.discard()
 
 
 @click.command("descent")

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from taylorfit.commands.streams import prepare_streams, tell
+from taylorfit.commands.printing import prepare_streams, tell
 from taylorfit.errors import InputError, RunError
 from taylorfit.version import VERSION
 
 COMMANDS = {
     "run": ("compute", "Fit, and explain each coefficient's gap from Taylor's."),
-    "series": ("series", "Print Taylor coefficients alone."),
+    "series": ("standalone", "Print Taylor coefficients alone."),
     "descent": ("compute", "Set each optimizer step beside its Taylor prediction."),
     "advise": ("compute", "Find the degree and window that estimate a coefficient best."),
     "predict": ("predict", "Evaluate or invert a stored fit, with intervals for data."),
@@ -20,8 +20,8 @@ COMMANDS = {
     "report": ("results", "Write a stored result as one HTML page with plots."),
     "list": ("results", "List the stored results."),
     "show": ("results", "Print a stored result again."),
-    "init": ("starters", "Print a commented starter config, or write it to a file."),
-    "schema": ("starters", "Print the JSON Schema of configs, for editors."),
+    "init": ("standalone", "Print a commented starter config, or write it to a file."),
+    "schema": ("standalone", "Print the JSON Schema of configs, for editors."),
 }
 """The module that holds each NAME_command, and its summary, which stands here so that `--help` imports none."""
 

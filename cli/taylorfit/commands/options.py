@@ -2,12 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from taylorfit.commands.printing import progress_bar
+from taylorfit.machine import available_cores
+
+if TYPE_CHECKING:
+    from taylorfit.expression.command import Command
 
 CONFIG = click.Path(allow_dash=True, readable=False)
 
@@ -72,7 +78,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--derive", multiple=True, metavar="NAME=EXPR", help="A formula in c0, c1, d2, ... Repeatable.")
     @wraps(command)
     def gather(settings: tuple[str, ...], data: str | None, **rest: Any) -> None:
-        from taylorfit.config.document import parse_override
+        from taylorfit.config.nodes import parse_override
 
         flags = {key: rest.pop(key) for key in ("target", "degree", "center")}
         flags["data.file"] = "/dev/stdin" if data == "-" else data and os.path.abspath(data)
@@ -105,3 +111,29 @@ def config_source(argument: str | None, overrides: list[tuple[str, Any]]) -> Pat
         # One byte past the limit is enough for the loader to refuse.
         return sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
     return None if argument is None else Path(argument)
+
+
+# --command: a program as the target. It comes from the command line alone, never from a config or a result
+
+
+_DEFAULT_SECONDS = 600
+
+
+def program_options(command: Callable[..., None]) -> Callable[..., None]:
+    about = "A program that prints one number is the target, as in './simulate {x}'. No shell is used."
+    limit = f"How long --command may take for one point.  [default: {_DEFAULT_SECONDS}]"
+    seconds = click.FloatRange(0, 1e6, min_open=True)
+    command = click.option("--timeout", type=seconds, metavar="SECONDS", help=limit)(command)
+    return click.option("--command", "program", metavar="'PROGRAM {x}'", help=about)(command)
+
+
+def refuse_without_program(program: str | None, **given: object) -> None:
+    for name, value in given.items():
+        if program is None and value is not None:
+            raise click.UsageError(f"--{name} is for --command.")
+
+
+def open_program(text: str, names: Sequence[str], out: Path, jobs: int | None, seconds: float | None) -> "Command":
+    from taylorfit.expression.command import Command
+
+    return Command(text, names, out, jobs or available_cores(), seconds or _DEFAULT_SECONDS, progress_bar)

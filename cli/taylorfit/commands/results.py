@@ -7,8 +7,7 @@ import click
 from msgspec import json
 
 from taylorfit.commands import options
-from taylorfit.commands.printing import print_results
-from taylorfit.commands.streams import tell, write_bytes, write_text
+from taylorfit.commands.printing import print_results, tell, write_bytes, write_text
 from taylorfit.errors import InputError
 from taylorfit.output.text import printable
 from taylorfit.store.runs import list_runs, open_result, open_tables

@@ -1,4 +1,4 @@
-"""A config as a tree whose values are the text written, each knowing where it stands, and what that text means."""
+"""A config as a tree, from YAML, `--set` or Python. Its values are the text written, and know where they stand."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ import math
 import os
 import re
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
-from msgspec import Struct
+import yaml
+from msgspec import DecodeError, Raw, Struct, json
+from msgspec.structs import replace
 
 from taylorfit.config.keys import ANY, MAX_BYTES, KeyRule
 from taylorfit.errors import InputError
@@ -217,3 +221,198 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     meant = OTHER_NAMES[typed] if OTHER_NAMES.get(typed) in lowered else typed
     near = get_close_matches(meant, lowered, 1, cutoff)
     return f"; did you mean {shown(lowered[near[0]])}?" if near else ""
+
+
+# YAML text and `--set`. Nodes are built from the parser's events, so no scalar is converted and no tag acted on
+
+
+NULLS = ("", "~", "null", "Null", "NULL")
+
+_PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
+_OPTIONS = {"target": "--target", "degree": "--degree", "data.file": "--data"}
+_DECIMAL_COMMA = "a comma separates items here; write decimals with a point"
+_SLIPS = (
+    (r"^[ -]*\t", "indent with spaces, not tabs"),
+    (r"^[^#]*\xa0", "this line holds a no-break space, so type its spaces again"),
+    (r"^```", "remove the ``` lines around the config"),
+    (r"^[ -]*[\w.]+:\S", "put a space after the colon"),
+    (r"^\s*[\w.]+\s*=", "write key: value, with a colon"),
+    (r"^\s*[\w.]+:\s+[|*%@`>]", "put the value in quotes"),
+)
+
+
+def read_yaml(text: bytes, origin: str, *, has_lines: bool = True) -> Node:
+    """The one document of a YAML or JSON text. Its value is None where the text is empty."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{origin}: {TOO_LARGE}")
+    composer = _Composer(_json_as_yaml(text), origin, has_lines)
+    try:
+        return composer.document()
+    except yaml.MarkedYAMLError as error:
+        line, cause = _explain(error, text)
+        raise InputError(f"{composer.place(line)}: not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        place = composer.place(text.count(b"\n", 0, error.position))
+        raise InputError(f"{place}: cannot be read as text ({error.reason}); save it as UTF-8") from None
+
+
+def _json_as_yaml(text: bytes) -> bytes:
+    """Respell the JSON that YAML refuses or misreads, line for line. Any other text is returned as it is.
+
+    That is surrogate pairs, raw control and line-separator characters, tabs, and a line break before a colon.
+    """
+
+    def respell(match: re.Match[bytes]) -> bytes:
+        escaped = json.decode(match[1]).encode("unicode_escape").replace(b'"', b'\\"')
+        return b'"%b"%b%b' % (escaped, match[3] and b": ", match[2])
+
+    try:
+        json.decode(text.removeprefix(BOM_UTF8), type=Raw)
+        return re.sub(rb'("(?:[^"\\]|\\.)*+")(\s*)(:?)', respell, text).replace(b"\t", b" ")
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return text
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE` as a pair for the loader. Only a list, a mapping or a quoted value is read as YAML."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set: expected KEY=VALUE, such as sampling.n=500, not '{shown(text)}'")
+    if value.startswith(("[", "{", '"', "'")):
+        node = read_yaml(os.fsencode(value), f"--set {shown(key)}", has_lines=False)
+        return key, _placed(node)
+    return key, Node(None if value in NULLS else value, "--set")
+
+
+def as_nodes(key: str, value: Any) -> tuple[KeyPath, Node]:
+    """An override's path and tree. A bare `data` sets only the file, and so keeps the other data keys."""
+    node = from_python(value, _OPTIONS.get(key, "override"))
+    is_file = key == "data" and isinstance(node.value, str)
+    return ("data", "file") if is_file else tuple(key.split(".")), node
+
+
+def _placed(node: Node) -> Node:
+    """The same tree with only the option as its place, since a later message names the key itself."""
+    for child in node.value if isinstance(node.value, list) else node.entries.values():
+        _placed(child)
+    node.where = "--set"
+    return node
+
+
+def _explain(error: yaml.MarkedYAMLError, text: bytes) -> tuple[int, str]:
+    """The line and the cause. The parser often notices a slip only on a later line."""
+    lines = text.decode("utf-8-sig", "replace").splitlines()
+    found = error.problem_mark.line if error.problem_mark else 0
+    opened = error.context_mark.line if error.context_mark else found
+    if "flow" in (error.context or "") or "quoted" in (error.context or ""):
+        return opened, f"{error.problem}; check the brackets and quotes that open on this line"
+    for number in range(min(found, len(lines) - 1), -1, -1):
+        for pattern, advice in _SLIPS:
+            if re.match(pattern, lines[number]):
+                return number, advice
+    if "':'" in (error.problem or ""):
+        return opened, "expected key: value"
+    return found, f"{error.problem}; check this line's indentation and colons"
+
+
+class _Composer:
+    def __init__(self, text: bytes, origin: str, has_lines: bool) -> None:
+        self.events = yaml.parse(text, _PARSER)
+        self.origin, self.has_lines = origin, has_lines
+        self.anchors: dict[str, tuple[Node, int]] = {}
+        self.size = 0
+
+    def place(self, line: int) -> str:
+        return f"{self.origin}:{line + 1}" if self.has_lines else self.origin
+
+    def document(self) -> Node:
+        root = Node(None, self.origin)
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and (node := self.node(event, 0)).value is not None:
+                if root.value is not None:
+                    raise node.error("a second YAML document starts here; keep one config in a file")
+                root = node
+        return root
+
+    def node(self, event: Any, depth: int) -> Node:
+        node = Node(None, self.place(event.start_mark.line))
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event.anchor or "", node)
+        if depth > MAX_NESTING:
+            raise node.error(TOO_DEEP)
+        if event.tag and event.tag.removeprefix("tag:yaml.org,2002:") not in _TAGS:
+            raise node.error(f"a config takes no YAML tags, but has {shown(event.tag)}")
+        before = self.size
+        self.size += 1
+        if isinstance(event, yaml.ScalarEvent):
+            self.size += len(event.value)
+            node.is_quoted = event.tag.endswith(":str") if event.tag else bool(event.style)
+            node.value = event.value if node.is_quoted or event.value not in NULLS else None
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node.value = self.children(event, depth)
+        else:
+            node.value = _mapping(self.children(event, depth))
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.size - before
+        return node
+
+    def alias(self, name: str, here: Node) -> Node:
+        if name not in self.anchors:
+            raise here.error(f"the alias *{shown(name)} has no complete anchor &{shown(name)} before it")
+        node, size = self.anchors[name]
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise here.error(f"{TOO_LARGE}, with its aliases expanded")
+        return node
+
+    def children(self, start: Any, depth: int) -> list[Node]:
+        nodes, events = [], []
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            nodes.append(self.node(event, depth + 1))
+            events.append(event)
+        if start.flow_style:
+            _check_cut_expressions(nodes, isinstance(start, yaml.MappingStartEvent))
+            if isinstance(start, yaml.SequenceStartEvent) and _has_decimal_commas(events):
+                raise nodes[0].error(f"{_DECIMAL_COMMA}, or put a space after every comma")
+        return nodes
+
+
+def _check_cut_expressions(nodes: list[Node], is_mapping: bool) -> None:
+    for place, (node, after) in enumerate(pairwise(nodes)):
+        if isinstance(node.value, str) and not node.is_quoted and node.value.count("(") > node.value.count(")"):
+            key = f"{shown(str(nodes[place - 1].value))}: " if is_mapping and place % 2 else ""
+            text = shown(f"{node.value}, {after.value if isinstance(after.value, str) else '...'}")
+            raise node.error(f'{key}the expression is cut at its comma; put it in quotes: "{text}"')
+
+
+def _has_decimal_commas(events: list[Any]) -> bool:
+    """Whether a list is spaced like [0,1, 0,25]: whole numbers in tight pairs, with a space between the pairs."""
+    are_whole = all(getattr(event, "value", "").lstrip("-").isdigit() for event in events)
+    if len(events) < 4 or len(events) % 2 or not are_whole:
+        return False
+    gaps = [after.start_mark.index - before.end_mark.index for before, after in pairwise(events)]
+    return max(gaps[::2]) == 1 < min(gaps[1::2])
+
+
+def _mapping(nodes: list[Node]) -> dict[str, Node]:
+    """Each value takes its key's line. A key written here wins over one merged in with `<<`."""
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, value in zip(nodes[::2], nodes[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be a name")
+        if key.value == "<<":
+            if not all(isinstance(source.value, dict) for source in value.items):
+                raise key.error("<< merges only mappings")
+            for source in value.items:
+                merged |= {name: node for name, node in source.value.items() if name not in merged}
+        elif key.value in own:
+            raise key.error(f"{shown(key.value)}: repeated key; it is first set at {own[key.value].where}")
+        elif value.value is None and key.value[:1].isdigit():
+            raise key.error(f"{shown(next(reversed(own), key.value))}: {_DECIMAL_COMMA}, and no thousands separator")
+        elif value.value is None and ":" in key.value:
+            raise key.error(f"{shown(key.value)}: put a space after the colon")
+        else:
+            own[key.value] = replace(value, where=key.where)
+    return merged | own

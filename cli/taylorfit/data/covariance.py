@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from taylorfit.data.cells import Notation, find_notation, find_separator, is_missing, is_name, make_row, split
 from taylorfit.data.dataset import DataSet, DataSpec, counted
 from taylorfit.data.reader import REAL_KINDS, array_digest, file_digest, is_pipe, open_npy, reading
-from taylorfit.data.text import content_lines, read_chunks
+from taylorfit.data.tables import content_lines, read_chunks
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import Floats
 

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from taylorfit.data.times import Clock
+from taylorfit.errors import InputError
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Floats
 
@@ -232,3 +233,17 @@ def matches(wanted: str, names: Sequence[str]) -> list[int]:
             if key and (found := [place for place, name in enumerate(spelled) if key in name and cut(name) == key]):
                 return found
     return []
+
+
+# Numbers that a Python caller hands over.
+
+
+def real_array(values: Any, name: str) -> Floats:
+    """NaN stands for what is masked or missing. An array that is float64 already is not copied."""
+    try:
+        array = np.asanyarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"it has the type {array.dtype}")
+        return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None

@@ -24,8 +24,7 @@ from taylorfit.data.choice import Choice
 from taylorfit.data.dataset import STDIN, Cells, Column, DataSet, DataSpec, Layout, Rows, Texts, listed, quoted
 from taylorfit.data.layout import head
 from taylorfit.data.selection import select
-from taylorfit.data.tables import Feed, read_tables
-from taylorfit.data.text import read_text
+from taylorfit.data.tables import Feed, read_tables, read_text
 from taylorfit.errors import InputError
 
 # Arrays

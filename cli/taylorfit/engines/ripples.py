@@ -15,8 +15,7 @@ from taylorfit.data.weights import Weight
 from taylorfit.engines.problem import Problem
 from taylorfit.engines.spans import Span, covering, weighted_span
 from taylorfit.errors import SettingError
-from taylorfit.expression.ends import EndedTarget
-from taylorfit.expression.target import POLE_GROWTH, Target, growth, shared_target
+from taylorfit.expression.target import POLE_GROWTH, EndedTarget, Target, growth, shared_target
 from taylorfit.expression.tree import call, number, variable
 from taylorfit.lstsq.residual import (
     Residual,

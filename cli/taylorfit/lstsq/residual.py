@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from taylorfit.data.weights import Weight
 from taylorfit.expression.breakpoints import Breakpoint, breakpoints_between
-from taylorfit.expression.ends import EndedTarget
-from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, Target, growth
+from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, EndedTarget, Target, growth
 from taylorfit.lstsq.pieces import needed_degree, resolve
 from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (

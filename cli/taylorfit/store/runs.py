@@ -1,20 +1,30 @@
-"""Finding stored runs and reading them back."""
+"""What a stored run's folder holds, and finding runs and reading them back."""
 
 import csv
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from taylorfit.errors import InputError
+from taylorfit.expression.tree import Expression, walk
 from taylorfit.output.csv_format import Layout, parse_csv
-from taylorfit.store.files import FITS, FOLDER_FORMAT, LATEST, RECORD
-from taylorfit.store.fits import with_fits
-from taylorfit.study.result import Result, Table
+from taylorfit.study.result import FitBlock, FitSettings, Result, Table, decode_array, encode_array
+
+FOLDER_FORMAT = 2
+"""Format 1 had no fits.bin."""
+
+RECORD = "run.json"
+LATEST = "latest"
+FITS = "fits.bin"
 
 _LIST_COLUMNS = ("name", "id", "kind", "time", "subject", "path")
 
@@ -151,3 +161,55 @@ def _not_found(reference: str, out: Path) -> str:
     near = get_close_matches(Path(reference).stem, names, 1)
     hint = f"did you mean {near[0]}?" if near else "`taylorfit list` shows what is there"
     return f"no result named {reference} in {out}; {hint}"
+
+
+# A result's polynomials and their settings as bytes: a CRC-32, and then MessagePack
+
+
+_CHECKSUM_BYTES = 4
+
+
+class _Content(Struct):
+    blocks: list[FitBlock]
+    settings: FitSettings
+
+
+def encode_fits(blocks: list[FitBlock], settings: FitSettings) -> list[bytes]:
+    body = msgpack.encode(_Content(blocks, settings), enc_hook=_encode)
+    return [_checksum(body), body]
+
+
+def with_fits(result: Result, content: bytes) -> Result:
+    """The result with what `encode_fits` wrote. Raises ValueError or msgspec.DecodeError for anything else."""
+    checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    # A changed byte inside an array would otherwise read as another number.
+    if checksum != _checksum(body):
+        raise ValueError("its checksum is wrong")
+    found = msgpack.decode(body, type=_Content, dec_hook=_decode)
+    return replace(result, blocks=found.blocks, settings=found.settings)
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)
+
+
+def _encode(value: np.ndarray | np.generic | Fraction | Expression) -> Any:
+    if isinstance(value, Expression):
+        # Each node after its arguments, which it names by their places. Text would not keep every variable's name.
+        places = {node: place for place, node in enumerate(walk(value))}
+        return [(node.op, [places[arg] for arg in node.args], node.value) for node in places]
+    if isinstance(value, Fraction):
+        # MessagePack's integers end at 64 bits, and Python's decimal text at 4,300 digits.
+        return hex(value.numerator), hex(value.denominator)
+    return encode_array(value) if isinstance(value, np.ndarray) else value.item()
+
+
+def _decode(kind: type, parts: Any) -> np.ndarray | Expression:
+    if kind is not Expression:
+        return decode_array(kind, parts)
+    nodes: list[Expression] = []
+    for op, places, value in parts:
+        if op == "number":
+            value = Fraction(int(value[0], 16), int(value[1], 16))
+        nodes.append(Expression(op, tuple(nodes[place] for place in places), value))
+    return nodes[-1]

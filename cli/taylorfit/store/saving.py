@@ -1,4 +1,4 @@
-"""A result's way into `results/NAME/ID/`, and the Make rules that say when it is out of date."""
+"""Writing a result into `results/NAME/ID/`, with its run's journal and the Make rules that say when it is stale."""
 
 import csv
 import filecmp
@@ -7,37 +7,28 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from msgspec import json
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from taylorfit.config.cells import Experiment
 from taylorfit.config.schema import dump_config
-from taylorfit.errors import RunError
+from taylorfit.errors import InputError, RunError
 from taylorfit.output.csv_format import csv_chunks, layout_of
 from taylorfit.output.documents import markdown_summary
-from taylorfit.store.files import (
-    FITS,
-    FOLDER_FORMAT,
-    LATEST,
-    RECORD,
-    Content,
-    add_files,
-    move_files,
-    remove_abandoned,
-    staging_folder,
-    write_files,
-    writing_to,
-)
-from taylorfit.store.fits import encode_fits
+from taylorfit.store.runs import FITS, FOLDER_FORMAT, LATEST, RECORD, encode_fits
 from taylorfit.study.result import Result
+from taylorfit.study.run import RunOptions, data_digests
 from taylorfit.version import VERSION
+
+Content = bytes | Iterable[bytes]
 
 _LIBRARIES = ("numpy", "flint", "scipy", "sklearn", "polars")
 
@@ -202,3 +193,101 @@ def _files_in(value: Any) -> Iterator[str]:
 def _escaped(name: str) -> str:
     """Make has no escape for some signs, but it expands wildcards, so `?` stands for them."""
     return re.sub(r"[^\w./^+@-]", "?", name)
+
+
+# Finished batches of a long run, kept until the run is stored so that it can go on after an interruption
+
+
+class FolderJournal(Struct, frozen=True):
+    """One file for each batch. Twin runs may share the folder, and either may remove it at any time."""
+
+    folder: Path
+
+    def load(self, key: str) -> bytes | None:
+        try:
+            return (self.folder / digest(key)).read_bytes()
+        except OSError:
+            return None
+
+    def save(self, key: str, content: bytes) -> None:
+        partial = self.folder / f"partial-{os.urandom(8).hex()}"
+        with writing_to(self.folder.parent), suppress(FileNotFoundError, FileExistsError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            partial.replace(self.folder / digest(key))
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@contextmanager
+def resuming(experiment: Experiment, options: RunOptions, out: Path) -> Iterator[FolderJournal]:
+    """The run's journal. It is removed when the block ends well or the input is refused, and kept otherwise."""
+    identity = digest(experiment.config, data_digests(experiment), options.keep_repeats)
+    journal = FolderJournal(out / f".resume-{identity}")
+    try:
+        yield journal
+    except InputError:
+        journal.discard()
+        raise
+    journal.discard()
+
+
+# Writes that leave a file or folder whole or untouched if the process dies
+
+
+_PARTIAL = ".partial-"
+_ABANDONED_SECONDS = 24 * 3600
+
+
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write to {place}: {error.strerror or error}") from None
+
+
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder to write in, on the same disk as the destination. What is left in it is removed."""
+    folder = parent / (_PARTIAL + os.urandom(8).hex())
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_files(folder: Path, files: Mapping[str, Content]) -> None:
+    for name, content in files.items():
+        with open(folder / name, "wb") as stream:
+            stream.writelines([content] if isinstance(content, bytes) else content)
+
+
+def add_files(folder: Path, files: Mapping[str, Content]) -> None:
+    """Put files into a folder, such as a stored run's. Each one appears, or replaces its namesake, whole."""
+    with writing_to(folder), staging_folder(folder) as staging:
+        write_files(staging, files)
+        move_files(staging, folder, files)
+
+
+def move_files(source: Path, destination: Path, names: Iterable[str]) -> None:
+    for name in names:
+        os.replace(source / name, destination / name)
+
+
+def create_file(path: Path, content: bytes) -> None:
+    """Write a new file, and never replace one."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists: give another name")
+    add_files(path.parent, {path.name: content})
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Clear away the staging folders of processes that were killed long ago."""
+    for folder in parent.glob(_PARTIAL + "*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.analysis.probe import first_reach, local_series
-from taylorfit.analysis.sketch import piece_over, pieces_along
+from taylorfit.analysis.probe import first_reach, local_series, piece_over, pieces_along
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.config.load import Overrides, Source, load_experiment
 from taylorfit.data.dataset import DataSet

@@ -15,10 +15,9 @@ from taylorfit.data.samples import DrawnSample, TableSample
 from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.errors import InputError, SettingError
-from taylorfit.expression.ends import with_ends
 from taylorfit.expression.floats import evaluate
 from taylorfit.expression.precise import constant_float
-from taylorfit.expression.target import Target, shared_target
+from taylorfit.expression.target import Target, shared_target, with_ends
 from taylorfit.expression.tree import Expression, add, call, multiply, number, variable
 from taylorfit.lstsq.model import TAYLOR_BITS, Fixed, LeastNorm, Model
 from taylorfit.lstsq.quadrature import orthonormal_frame

@@ -16,9 +16,8 @@ from taylorfit.data.distributions import DISTRIBUTIONS, Plan
 from taylorfit.engines.settings import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.blackbox import sketch_in, with_sketch, without_sketch
-from taylorfit.expression.ends import with_ends
 from taylorfit.expression.precise import constant_float
-from taylorfit.expression.target import Target
+from taylorfit.expression.target import Target, with_ends
 from taylorfit.expression.tree import Expression, number
 from taylorfit.polynomial.balls import Floats, balls
 from taylorfit.polynomial.batch import Polynomials
