@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from taylorfit.config.load import load_descent, load_experiment
-from taylorfit.config.nodes import parse_override
+from taylorfit.config.load import load_descent, load_experiment, parse_override
 from taylorfit.config.schema import dump_config
 from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.errors import InputError

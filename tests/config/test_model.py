@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from taylorfit.config.load import load_experiment
-from taylorfit.config.nodes import parse_override
+from taylorfit.config.load import load_experiment, parse_override
 from taylorfit.config.schema import dump_config
 from taylorfit.data import tables
 from taylorfit.data.dataset import LABEL

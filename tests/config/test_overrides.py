@@ -7,8 +7,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from taylorfit.config.load import load_experiment
-from taylorfit.config.nodes import parse_override, read_yaml
+from taylorfit.config.load import load_experiment, parse_override, read_yaml
 from taylorfit.errors import InputError
 
 

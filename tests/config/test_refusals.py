@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from taylorfit.config.load import load_experiment
-from taylorfit.config.nodes import parse_override
+from taylorfit.config.load import load_experiment, parse_override
 from taylorfit.config.schema import starter_text
 from taylorfit.errors import InputError
 

@@ -4,8 +4,7 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from taylorfit.config.load import load_experiment
-from taylorfit.config.nodes import parse_override
+from taylorfit.config.load import load_experiment, parse_override
 from taylorfit.config.schema import dump_config
 
 BASE = "target: exp(x)\ndegree: 2\n"

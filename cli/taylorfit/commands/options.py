@@ -78,7 +78,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--derive", multiple=True, metavar="NAME=EXPR", help="A formula in c0, c1, d2, ... Repeatable.")
     @wraps(command)
     def gather(settings: tuple[str, ...], data: str | None, **rest: Any) -> None:
-        from taylorfit.config.nodes import parse_override
+        from taylorfit.config.load import parse_override
 
         flags = {key: rest.pop(key) for key in ("target", "degree", "center")}
         flags["data.file"] = "/dev/stdin" if data == "-" else data and os.path.abspath(data)

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -148,11 +147,7 @@ def print_results(results: Sequence["Result"], form: str, table: str | None = No
         for note in result.notes:
             tell(f"note: {result.name}: {note}" if len(results) > 1 else f"note: {note}")
         if form == "table" and result.path:
-            tell(f"stored in {_nearby(Path(result.path))}")
-
-
-def _nearby(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            tell(f"stored in {result.path.removeprefix(os.path.join(os.getcwd(), ''))}")
 
 
 def exit_on_failure(results: Sequence["Result"], form: str, strict: bool) -> None:

@@ -1,36 +1,24 @@
-"""From a file, text, mapping or flags to a checked experiment, with a cell for each combination of its sweep."""
+"""From a file, YAML text, a mapping or flags to a checked experiment."""
 
-import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from decimal import Context, Decimal
-from fractions import Fraction
+from codecs import BOM_UTF8
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import yaml
+from msgspec import DecodeError, Raw, json
 from msgspec.structs import replace
 
 from taylorfit.config.cells import Built, Experiment, FreeDescent, expand, fit_cell, free_cell
 from taylorfit.config.curves import per_curve
-from taylorfit.config.draft import Draft, rule_at
-from taylorfit.config.keys import FIT, FREE_DESCENT, MAX_AXES, MAX_BYTES, MAX_CELLS, RANGE, KeyRule
-from taylorfit.config.nodes import (
-    TRUTHS,
-    KeyPath,
-    Node,
-    as_nodes,
-    from_python,
-    plain,
-    read_yaml,
-    shown,
-    suggestion,
-    tidy,
-    word,
-)
-from taylorfit.config.view import SweepAxis, View, count, real
-from taylorfit.data.times import LIKE_DATE
+from taylorfit.config.draft import Draft
+from taylorfit.config.keys import FIT, FREE_DESCENT, MAX_BYTES, KeyRule
+from taylorfit.config.nodes import MAX_NESTING, TOO_DEEP, TOO_LARGE, KeyPath, Node, from_python, shown, suggestion
+from taylorfit.config.view import View, build_axes
 from taylorfit.errors import InputError
 from taylorfit.polynomial.balls import computing
 
@@ -133,157 +121,196 @@ def _parts(
     return name, draft.root.where, draft.config(name), *per_curve(tuple(".".join(axis.path) for axis in axes), cells)
 
 
-# A sweep's axes: ranges written out, and each value as the tables show it
+# YAML text and `--set`. Nodes are built from the parser's events, so no scalar is converted and no tag acted on
 
 
-class _Range(NamedTuple):
-    size: int
-    values: Callable[[], Iterable[float]]
-    """Left uncalled until the whole sweep is known to be within the limit."""
+NULLS = ("", "~", "null", "Null", "NULL")
+
+_PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
+_OPTIONS = {"target": "--target", "degree": "--degree", "data.file": "--data"}
+_DECIMAL_COMMA = "a comma separates items here; write decimals with a point"
+_SLIPS = (
+    (r"^[ -]*\t", "indent with spaces, not tabs"),
+    (r"^[^#]*\xa0", "this line holds a no-break space, so type its spaces again"),
+    (r"^```", "remove the ``` lines around the config"),
+    (r"^[ -]*[\w.]+:\S", "put a space after the colon"),
+    (r"^\s*[\w.]+\s*=", "write key: value, with a colon"),
+    (r"^\s*[\w.]+:\s+[|*%@`>]", "put the value in quotes"),
+)
 
 
-def build_axes(draft: Draft) -> tuple[list[SweepAxis], set[str]]:
-    """The axes, slowest first, and the names that their ranges use."""
-    unswept = _without_swept_parameters(draft)
-    ranges = {
-        path: _range(unswept, rule_at(draft.root.rule, path, node), node)
-        for path, node in draft.sweep.items()
-        if node.rule is RANGE
-    }
-    cells = math.prod(ranges[path].size if path in ranges else len(node.value) for path, node in draft.sweep.items())
-    for size, limit, unit in ((len(draft.sweep), MAX_AXES, "keys"), (cells, MAX_CELLS, "cells")):
-        if size > limit:
-            where, amount = next(iter(draft.sweep.values())).where, f"{size:,}" if size < 10**18 else "too many"
-            raise InputError(f"{where}: sweep: it has {amount} {unit}; the limit is {limit:,}")
-    axes = []
-    for path, node in draft.sweep.items():
-        draft.note_newcomer(path, node)
-        _check_nothing_is_lost(draft.root, path, node)
-        axes.append(_range_axis(draft, path, node, ranges[path]) if path in ranges else _list_axis(draft, path, node))
-    return axes, unswept.names_used
+def read_yaml(text: bytes, origin: str, *, has_lines: bool = True) -> Node:
+    """The one document of a YAML or JSON text. Its value is None where the text is empty."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{origin}: {TOO_LARGE}")
+    composer = _Composer(_json_as_yaml(text), origin, has_lines)
+    try:
+        return composer.document()
+    except yaml.MarkedYAMLError as error:
+        line, cause = _explain(error, text)
+        raise InputError(f"{composer.place(line)}: not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        place = composer.place(text.count(b"\n", 0, error.position))
+        raise InputError(f"{place}: cannot be read as text ({error.reason}); save it as UTF-8") from None
 
 
-def _without_swept_parameters(draft: Draft) -> View:
-    parameters = draft.root.at("parameters")
-    if parameters is None:
-        return View(draft.root)
-    swept = {path[1:] for path in draft.sweep if path[0] == "parameters"}
-    kept = {name: node for name, node in parameters.entries.items() if not swept & {(), (name,)}}
-    return View(Node({"parameters": Node(kept, parameters.where)}, draft.root.where))
+def _json_as_yaml(text: bytes) -> bytes:
+    """Respell the JSON that YAML refuses or misreads, line for line. Any other text is returned as it is.
+
+    That is surrogate pairs, raw control and line-separator characters, tabs, and a line break before a colon.
+    """
+
+    def respell(match: re.Match[bytes]) -> bytes:
+        escaped = json.decode(match[1]).encode("unicode_escape").replace(b'"', b'\\"')
+        return b'"%b"%b%b' % (escaped, match[3] and b": ", match[2])
+
+    try:
+        json.decode(text.removeprefix(BOM_UTF8), type=Raw)
+        return re.sub(rb'("(?:[^"\\]|\\.)*+")(\s*)(:?)', respell, text).replace(b"\t", b" ")
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return text
 
 
-def _check_nothing_is_lost(root: Node, path: KeyPath, node: Node) -> None:
-    """A swept mapping replaces the written one, which is surely not meant where that one waits for a name or file."""
-    base = root.at(*path)
-    if base is None or not any(map(base.at, base.entries)):
-        return
-    if (short := base.rule.short_for) in ("name", "file") and not base.at(short):
-        raise node.error(f"would replace the keys under {base.key}; sweep {base.key}.{short} to keep them")
+def parse_override(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE` as a pair for the loader. Only a list, a mapping or a quoted value is read as YAML."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set: expected KEY=VALUE, such as sampling.n=500, not '{shown(text)}'")
+    if value.startswith(("[", "{", '"', "'")):
+        node = read_yaml(os.fsencode(value), f"--set {shown(key)}", has_lines=False)
+        return key, _placed(node)
+    return key, Node(None if value in NULLS else value, "--set")
 
 
-def _range(view: View, rule: KeyRule, node: Node) -> _Range:
-    start, end, size, step, log = (node.at(key) for key in RANGE.keys)
-    if not (rule.is_numeric or rule.kind in ("any", "column")):
-        raise node.error("is no number, so it takes a list and not a range")
-    if start is None or end is None:
-        raise node.error("a range needs both from and to")
-    if size and step:
-        raise step.error("a range takes count or step, not both")
-    first, last = Decimal(repr(real(view, start))), Decimal(repr(real(view, end)))
-    if rule.kind == "count" and max(abs(first), abs(last)) > 2**53:
-        raise node.error("a range of whole numbers must stay within 2^53; give a list")
-    is_log = log is not None and TRUTHS[word(log) or ""]
-    if is_log and (size is None or first * last <= 0):
-        raise node.error("a log range needs a count, and two ends of the same sign other than 0")
-    if size is None:
-        return _stepped(node, Fraction(first), Fraction(last), Fraction(repr(real(view, step))) if step else None)
-    points = count(view, size)
-    spread = _geometric if is_log else _linear
-    if rule.kind != "count":
-        return _Range(points, lambda: spread(first, last, points))
-    distinct = min(points, abs(round(last) - round(first)) + 1)
-    return _Range(distinct, lambda: dict.fromkeys(math.floor(value + 0.5) for value in spread(first, last, points)))
+def as_nodes(key: str, value: Any) -> tuple[KeyPath, Node]:
+    """An override's path and tree. A bare `data` sets only the file, and so keeps the other data keys."""
+    node = from_python(value, _OPTIONS.get(key, "override"))
+    is_file = key == "data" and isinstance(node.value, str)
+    return ("data", "file") if is_file else tuple(key.split(".")), node
 
 
-def _stepped(node: Node, first: Fraction, last: Fraction, step: Fraction | None) -> _Range:
-    if step is None and (first.denominator, last.denominator) != (1, 1):
-        raise node.error("a range between numbers that are not whole needs a count or a step")
-    steps = abs(last - first) / (step or 1)
-    if abs(steps - round(steps)) * 10**9 > steps:
-        raise node.error("step must divide the distance between from and to, as both are included")
-    return _Range(round(steps) + 1, lambda: _linear(first, last, round(steps) + 1))
+def _placed(node: Node) -> Node:
+    """The same tree with only the option as its place, since a later message names the key itself."""
+    for child in node.value if isinstance(node.value, list) else node.entries.values():
+        _placed(child)
+    node.where = "--set"
+    return node
 
 
-def _linear(first: Decimal | Fraction, last: Decimal | Fraction, size: int) -> list[float]:
-    """In whole numbers with one rounding at the end, so that 0.1 to 0.5 passes through 0.3."""
-    (a, b), (c, d) = first.as_integer_ratio(), last.as_integer_ratio()
-    gaps = max(size - 1, 1)
-    return [(a * d * (gaps - place) + c * b * place) / (b * d * gaps) for place in range(size)]
+def _explain(error: yaml.MarkedYAMLError, text: bytes) -> tuple[int, str]:
+    """The line and the cause. The parser often notices a slip only on a later line."""
+    lines = text.decode("utf-8-sig", "replace").splitlines()
+    found = error.problem_mark.line if error.problem_mark else 0
+    opened = error.context_mark.line if error.context_mark else found
+    if "flow" in (error.context or "") or "quoted" in (error.context or ""):
+        return opened, f"{error.problem}; check the brackets and quotes that open on this line"
+    for number in range(min(found, len(lines) - 1), -1, -1):
+        for pattern, advice in _SLIPS:
+            if re.match(pattern, lines[number]):
+                return number, advice
+    if "':'" in (error.problem or ""):
+        return opened, "expected key: value"
+    return found, f"{error.problem}; check this line's indentation and colons"
 
 
-def _geometric(first: Decimal, last: Decimal, size: int) -> list[float]:
-    """With spare digits and one rounding at the end, so that powers of ten are hit exactly."""
-    context = Context(prec=40)
-    ratio = context.power(context.divide(last, first), context.divide(1, max(size - 1, 1)))
-    values, value = [], first
-    for _ in range(size):
-        values.append(float(value))
-        value = context.multiply(value, ratio)
-    return values
+class _Composer:
+    def __init__(self, text: bytes, origin: str, has_lines: bool) -> None:
+        self.events = yaml.parse(text, _PARSER)
+        self.origin, self.has_lines = origin, has_lines
+        self.anchors: dict[str, tuple[Node, int]] = {}
+        self.size = 0
+
+    def place(self, line: int) -> str:
+        return f"{self.origin}:{line + 1}" if self.has_lines else self.origin
+
+    def document(self) -> Node:
+        root = Node(None, self.origin)
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and (node := self.node(event, 0)).value is not None:
+                if root.value is not None:
+                    raise node.error("a second YAML document starts here; keep one config in a file")
+                root = node
+        return root
+
+    def node(self, event: Any, depth: int) -> Node:
+        node = Node(None, self.place(event.start_mark.line))
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event.anchor or "", node)
+        if depth > MAX_NESTING:
+            raise node.error(TOO_DEEP)
+        if event.tag and event.tag.removeprefix("tag:yaml.org,2002:") not in _TAGS:
+            raise node.error(f"a config takes no YAML tags, but has {shown(event.tag)}")
+        before = self.size
+        self.size += 1
+        if isinstance(event, yaml.ScalarEvent):
+            self.size += len(event.value)
+            node.is_quoted = event.tag.endswith(":str") if event.tag else bool(event.style)
+            node.value = event.value if node.is_quoted or event.value not in NULLS else None
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node.value = self.children(event, depth)
+        else:
+            node.value = _mapping(self.children(event, depth))
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.size - before
+        return node
+
+    def alias(self, name: str, here: Node) -> Node:
+        if name not in self.anchors:
+            raise here.error(f"the alias *{shown(name)} has no complete anchor &{shown(name)} before it")
+        node, size = self.anchors[name]
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise here.error(f"{TOO_LARGE}, with its aliases expanded")
+        return node
+
+    def children(self, start: Any, depth: int) -> list[Node]:
+        nodes, events = [], []
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            nodes.append(self.node(event, depth + 1))
+            events.append(event)
+        if start.flow_style:
+            _check_cut_expressions(nodes, isinstance(start, yaml.MappingStartEvent))
+            if isinstance(start, yaml.SequenceStartEvent) and _has_decimal_commas(events):
+                raise nodes[0].error(f"{_DECIMAL_COMMA}, or put a space after every comma")
+        return nodes
 
 
-def _range_axis(draft: Draft, path: KeyPath, node: Node, span: _Range) -> SweepAxis:
-    key, rule = ".".join(path), rule_at(draft.root.rule, path, node)
-    numbers = [tidy(float(value)) for value in span.values()]
-    return SweepAxis(path, [Node(repr(number), node.where, False, key, rule) for number in numbers], numbers)
+def _check_cut_expressions(nodes: list[Node], is_mapping: bool) -> None:
+    for place, (node, after) in enumerate(pairwise(nodes)):
+        if isinstance(node.value, str) and not node.is_quoted and node.value.count("(") > node.value.count(")"):
+            key = f"{shown(str(nodes[place - 1].value))}: " if is_mapping and place % 2 else ""
+            text = shown(f"{node.value}, {after.value if isinstance(after.value, str) else '...'}")
+            raise node.error(f'{key}the expression is cut at its comma; put it in quotes: "{text}"')
 
 
-def _list_axis(draft: Draft, path: KeyPath, node: Node) -> SweepAxis:
-    values: list[Node] = node.value
-    if path == ("optimizer",):
-        return SweepAxis(path, values, _labels(values))
-    files = [value.at("file") if list(value.entries) == ["file"] else value for value in values]
-    if all(file and file.value and file.rule.kind == "path" for file in files):
-        return SweepAxis(path, values, list(_short_paths([file.value for file in files if file])))
-    unswept = _without_swept_parameters(draft)
-    return SweepAxis(path, values, [_coordinate(unswept, value) for value in values])
+def _has_decimal_commas(events: list[Any]) -> bool:
+    """Whether a list is spaced like [0,1, 0,25]: whole numbers in tight pairs, with a space between the pairs."""
+    are_whole = all(getattr(event, "value", "").lstrip("-").isdigit() for event in events)
+    if len(events) < 4 or len(events) % 2 or not are_whole:
+        return False
+    gaps = [after.start_mark.index - before.end_mark.index for before, after in pairwise(events)]
+    return max(gaps[::2]) == 1 < min(gaps[1::2])
 
 
-def _labels(values: list[Node]) -> list[Any]:
-    def label(optimizer: Node) -> str:
-        node = optimizer.at("label") or optimizer.at("name")
-        return plain(node) if node else "default"
-
-    labels: dict[str, None] = {}
-    for value in values:
-        if (text := ", ".join(map(label, value.items))) in labels:
-            raise value.error(f"two optimizers are called {shown(text)}; give each its own label")
-        labels[text] = None
-    return list(labels)
-
-
-def _short_paths(paths: list[str]) -> list[str]:
-    """Without the folders that they share, which also makes them the same wherever the config is run from."""
-    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
-    return [os.path.relpath(path, folder) for path in paths]
-
-
-def _coordinate(unswept: View, node: Node) -> int | float | str:
-    value = plain(node)
-    if isinstance(value, str) and node.rule.is_numeric and not word(node) and not LIKE_DATE.fullmatch(value):
-        try:
-            return tidy(real(unswept, node))
-        except InputError:
-            # It depends on a swept parameter, or else its first cell reports it.
-            unswept.parameters_open.clear()
-    return value if type(value) in (int, float) else _compact(value)
-
-
-def _compact(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_compact(child)}" for key, child in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_compact, value)) + "]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "null" if value is None else str(value)
+def _mapping(nodes: list[Node]) -> dict[str, Node]:
+    """Each value takes its key's line. A key written here wins over one merged in with `<<`."""
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, value in zip(nodes[::2], nodes[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be a name")
+        if key.value == "<<":
+            if not all(isinstance(source.value, dict) for source in value.items):
+                raise key.error("<< merges only mappings")
+            for source in value.items:
+                merged |= {name: node for name, node in source.value.items() if name not in merged}
+        elif key.value in own:
+            raise key.error(f"{shown(key.value)}: repeated key; it is first set at {own[key.value].where}")
+        elif value.value is None and key.value[:1].isdigit():
+            raise key.error(f"{shown(next(reversed(own), key.value))}: {_DECIMAL_COMMA}, and no thousands separator")
+        elif value.value is None and ":" in key.value:
+            raise key.error(f"{shown(key.value)}: put a space after the colon")
+        else:
+            own[key.value] = replace(value, where=key.where)
+    return merged | own

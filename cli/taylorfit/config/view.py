@@ -1,23 +1,38 @@
-"""The config as one cell sees it: its keys, expressions and numbers, with parameters bound and ranges checked.
+"""A sweep's axes, and the config as one cell sees it: its keys, expressions and numbers, with parameters bound.
 
 Reading a key notes which axes it depends on. A `shared` part is then built once for each combination of values on
 just the axes that it read, so no part has to declare them.
 """
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from decimal import Context, Decimal
+from fractions import Fraction
 from functools import wraps
 from operator import itemgetter
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec import Struct, field
 
-from taylorfit.config.draft import assigned, blank, starts_with
-from taylorfit.config.keys import KeyRule
-from taylorfit.config.nodes import KeyPath, Node, is_decimal, listed, shown, suggestion, whole_number
-from taylorfit.data.times import read_time
+from taylorfit.config.draft import Draft, assigned, blank, rule_at, starts_with
+from taylorfit.config.keys import MAX_AXES, MAX_CELLS, RANGE, KeyRule
+from taylorfit.config.nodes import (
+    TRUTHS,
+    KeyPath,
+    Node,
+    is_decimal,
+    listed,
+    plain,
+    shown,
+    suggestion,
+    tidy,
+    whole_number,
+    word,
+)
+from taylorfit.data.times import LIKE_DATE, read_time
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import order_fault
 from taylorfit.expression.parser import MAX_LENGTH, RESERVED, parse
@@ -273,3 +288,159 @@ def near_name(view: View, names: Iterable[str], others: Iterable[str] = ()) -> s
     """The end of a message that offers a parameter, or one of `others`, for a mistyped name."""
     known = [*view.entries("parameters"), *others]
     return next(filter(None, (suggestion(name, known) for name in list(names)[:20])), "")
+
+
+# A sweep's axes: ranges written out, and each value as the tables show it
+
+
+class _Range(NamedTuple):
+    size: int
+    values: Callable[[], Iterable[float]]
+    """Left uncalled until the whole sweep is known to be within the limit."""
+
+
+def build_axes(draft: Draft) -> tuple[list[SweepAxis], set[str]]:
+    """The axes, slowest first, and the names that their ranges use."""
+    unswept = _without_swept_parameters(draft)
+    ranges = {
+        path: _range(unswept, rule_at(draft.root.rule, path, node), node)
+        for path, node in draft.sweep.items()
+        if node.rule is RANGE
+    }
+    cells = math.prod(ranges[path].size if path in ranges else len(node.value) for path, node in draft.sweep.items())
+    for size, limit, unit in ((len(draft.sweep), MAX_AXES, "keys"), (cells, MAX_CELLS, "cells")):
+        if size > limit:
+            where, amount = next(iter(draft.sweep.values())).where, f"{size:,}" if size < 10**18 else "too many"
+            raise InputError(f"{where}: sweep: it has {amount} {unit}; the limit is {limit:,}")
+    axes = []
+    for path, node in draft.sweep.items():
+        draft.note_newcomer(path, node)
+        _check_nothing_is_lost(draft.root, path, node)
+        axes.append(_range_axis(draft, path, node, ranges[path]) if path in ranges else _list_axis(draft, path, node))
+    return axes, unswept.names_used
+
+
+def _without_swept_parameters(draft: Draft) -> View:
+    parameters = draft.root.at("parameters")
+    if parameters is None:
+        return View(draft.root)
+    swept = {path[1:] for path in draft.sweep if path[0] == "parameters"}
+    kept = {name: node for name, node in parameters.entries.items() if not swept & {(), (name,)}}
+    return View(Node({"parameters": Node(kept, parameters.where)}, draft.root.where))
+
+
+def _check_nothing_is_lost(root: Node, path: KeyPath, node: Node) -> None:
+    """A swept mapping replaces the written one, which is surely not meant where that one waits for a name or file."""
+    base = root.at(*path)
+    if base is None or not any(map(base.at, base.entries)):
+        return
+    if (short := base.rule.short_for) in ("name", "file") and not base.at(short):
+        raise node.error(f"would replace the keys under {base.key}; sweep {base.key}.{short} to keep them")
+
+
+def _range(view: View, rule: KeyRule, node: Node) -> _Range:
+    start, end, size, step, log = (node.at(key) for key in RANGE.keys)
+    if not (rule.is_numeric or rule.kind in ("any", "column")):
+        raise node.error("is no number, so it takes a list and not a range")
+    if start is None or end is None:
+        raise node.error("a range needs both from and to")
+    if size and step:
+        raise step.error("a range takes count or step, not both")
+    first, last = Decimal(repr(real(view, start))), Decimal(repr(real(view, end)))
+    if rule.kind == "count" and max(abs(first), abs(last)) > 2**53:
+        raise node.error("a range of whole numbers must stay within 2^53; give a list")
+    is_log = log is not None and TRUTHS[word(log) or ""]
+    if is_log and (size is None or first * last <= 0):
+        raise node.error("a log range needs a count, and two ends of the same sign other than 0")
+    if size is None:
+        return _stepped(node, Fraction(first), Fraction(last), Fraction(repr(real(view, step))) if step else None)
+    points = count(view, size)
+    spread = _geometric if is_log else _linear
+    if rule.kind != "count":
+        return _Range(points, lambda: spread(first, last, points))
+    distinct = min(points, abs(round(last) - round(first)) + 1)
+    return _Range(distinct, lambda: dict.fromkeys(math.floor(value + 0.5) for value in spread(first, last, points)))
+
+
+def _stepped(node: Node, first: Fraction, last: Fraction, step: Fraction | None) -> _Range:
+    if step is None and (first.denominator, last.denominator) != (1, 1):
+        raise node.error("a range between numbers that are not whole needs a count or a step")
+    steps = abs(last - first) / (step or 1)
+    if abs(steps - round(steps)) * 10**9 > steps:
+        raise node.error("step must divide the distance between from and to, as both are included")
+    return _Range(round(steps) + 1, lambda: _linear(first, last, round(steps) + 1))
+
+
+def _linear(first: Decimal | Fraction, last: Decimal | Fraction, size: int) -> list[float]:
+    """In whole numbers with one rounding at the end, so that 0.1 to 0.5 passes through 0.3."""
+    (a, b), (c, d) = first.as_integer_ratio(), last.as_integer_ratio()
+    gaps = max(size - 1, 1)
+    return [(a * d * (gaps - place) + c * b * place) / (b * d * gaps) for place in range(size)]
+
+
+def _geometric(first: Decimal, last: Decimal, size: int) -> list[float]:
+    """With spare digits and one rounding at the end, so that powers of ten are hit exactly."""
+    context = Context(prec=40)
+    ratio = context.power(context.divide(last, first), context.divide(1, max(size - 1, 1)))
+    values, value = [], first
+    for _ in range(size):
+        values.append(float(value))
+        value = context.multiply(value, ratio)
+    return values
+
+
+def _range_axis(draft: Draft, path: KeyPath, node: Node, span: _Range) -> SweepAxis:
+    key, rule = ".".join(path), rule_at(draft.root.rule, path, node)
+    numbers = [tidy(float(value)) for value in span.values()]
+    return SweepAxis(path, [Node(repr(number), node.where, False, key, rule) for number in numbers], numbers)
+
+
+def _list_axis(draft: Draft, path: KeyPath, node: Node) -> SweepAxis:
+    values: list[Node] = node.value
+    if path == ("optimizer",):
+        return SweepAxis(path, values, _labels(values))
+    files = [value.at("file") if list(value.entries) == ["file"] else value for value in values]
+    if all(file and file.value and file.rule.kind == "path" for file in files):
+        return SweepAxis(path, values, list(_short_paths([file.value for file in files if file])))
+    unswept = _without_swept_parameters(draft)
+    return SweepAxis(path, values, [_coordinate(unswept, value) for value in values])
+
+
+def _labels(values: list[Node]) -> list[Any]:
+    def label(optimizer: Node) -> str:
+        node = optimizer.at("label") or optimizer.at("name")
+        return plain(node) if node else "default"
+
+    labels: dict[str, None] = {}
+    for value in values:
+        if (text := ", ".join(map(label, value.items))) in labels:
+            raise value.error(f"two optimizers are called {shown(text)}; give each its own label")
+        labels[text] = None
+    return list(labels)
+
+
+def _short_paths(paths: list[str]) -> list[str]:
+    """Without the folders that they share, which also makes them the same wherever the config is run from."""
+    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(path, folder) for path in paths]
+
+
+def _coordinate(unswept: View, node: Node) -> int | float | str:
+    value = plain(node)
+    if isinstance(value, str) and node.rule.is_numeric and not word(node) and not LIKE_DATE.fullmatch(value):
+        try:
+            return tidy(real(unswept, node))
+        except InputError:
+            # It depends on a swept parameter, or else its first cell reports it.
+            unswept.parameters_open.clear()
+    return value if type(value) in (int, float) else _compact(value)
+
+
+def _compact(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_compact(child)}" for key, child in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_compact, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
