@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from taylorfit.data.weights import Weight
 from taylorfit.expression.breakpoints import Breakpoint, breakpoints_between
+from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, EndedTarget, Target, growth
+from taylorfit.expression.tree import number
 from taylorfit.lstsq.pieces import needed_degree, resolve
 from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (
@@ -27,6 +29,7 @@ from taylorfit.polynomial.balls import (
     midpoints,
     normalised,
     powers_of,
+    radii,
     zeros,
 )
 from taylorfit.polynomial.batch import Polynomials, pick
@@ -84,9 +87,10 @@ def chebyshev_series(target: Target, low: float, high: float, degree: int) -> Ch
             size *= 2
     while size <= _MOST_NODES:
         with ctx.workprec(bits):
-            coefficients = _interpolate(target, axis, size)
-            if coefficients is None:
+            rows = _interpolate(target, balls([axis.middle]), balls([axis.stretch]), size)
+            if rows is None:
                 return None
+            (coefficients,) = rows
             # A polynomial's own top term is the least that any degree leaves in the tail.
             tail = _largest(coefficients[min(degree + 1, size - 1) :])
             blur = max(value.rad() for value in coefficients)
@@ -107,12 +111,40 @@ def chebyshev_series(target: Target, low: float, high: float, degree: int) -> Ch
     return None
 
 
-def _interpolate(target: Target, axis: Chebyshev, size: int) -> Balls | None:
+def series_together(
+    targets: Sequence[Target], sides: Sequence[tuple[float, float]], degree: int
+) -> list[ChebyshevSeries | None]:
+    """The same for one function about many centers or on many intervals, and None where this cannot tell.
+
+    What is smooth on their hull is so on each, so the search for hidden peaks and kinks is made just once.
+    """
+    function, unknown = replace(targets[0], center=(number(0),)), [None] * len(targets)
+    if any(target.written is not function.written for target in targets):
+        return list(unknown)
+    ends = np.array(sides) + np.array([target.origin for target in targets])
+    low, high = float(np.nextafter(ends.min(), -math.inf)), float(np.nextafter(ends.max(), math.inf))
+    whole = None if breakpoints_within(function, low, high) else chebyshev_series(function, low, high, degree)
+    if whole is None:
+        return list(unknown)
+    axes = [Chebyshev.covering(*side) for side in sides]
+    with ctx.workprec(whole.bits):
+        middles = balls(constant_ball(each.center[0]) + axis.middle for each, axis in zip(targets, axes, strict=True))
+        rows = _interpolate(function, middles, balls(axis.stretch for axis in axes), len(whole.coefficients) + 4)
+    if rows is None:
+        return list(unknown)
+    sizes, blur = np.abs(midpoints(rows)), radii(rows[:, -1])
+    is_resolved = sizes[:, -4:].max(axis=1) + blur < sizes[:, degree + 1 :].max(axis=1) * float(4 * _NEGLIGIBLE)
+    found = zip(axes, rows, is_resolved, strict=True)
+    return [ChebyshevSeries(axis, row, whole.bits) if is_good else None for axis, row, is_good in found]
+
+
+def _interpolate(target: Target, middles: Balls, stretches: Balls, size: int) -> Balls | None:
+    """A row of Chebyshev coefficients for each axis."""
     nodes, transform = _cosine_transform(size, ctx.prec)
-    values = target.balls([nodes / arb(axis.stretch) + axis.middle])
-    if not all_finite(values) or _largest(values) > 1e300:
+    values = target.balls([nodes[:, None] / stretches + middles])
+    if not all_finite(values) or not np.abs(midpoints(values)).max() <= 1e300:
         return None
-    return entries(transform * matrix(values[:, None]))[:, 0]
+    return entries(transform * matrix(values)).T
 
 
 @lru_cache(maxsize=16)

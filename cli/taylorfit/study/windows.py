@@ -7,7 +7,7 @@ cell's tail. The batch is a fast path: a cell for which it cannot promise ten di
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ from taylorfit.analysis.chain import QUANTITIES, STEPS, gap_columns
 from taylorfit.config.cells import Cell
 from taylorfit.data.distributions import Plan, build_distribution
 from taylorfit.data.samples import first_points
+from taylorfit.expression.calculus import polynomial_degree
 from taylorfit.expression.target import Target, shared_target
 from taylorfit.expression.tree import number
 from taylorfit.lstsq.quadrature import gauss_rule
-from taylorfit.lstsq.residual import ChebyshevSeries, Residual, chebyshev_series, largest
+from taylorfit.lstsq.residual import ChebyshevSeries, Residual, chebyshev_series, largest, series_together
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, midpoints, norm, radii, times
 from taylorfit.polynomial.batch import Estimate, within_taylor
 from taylorfit.polynomial.frames import UNIT, Frame
@@ -106,13 +107,9 @@ class _Shared(NamedTuple):
 def fit_windows(groups: Sequence[Group], tally: Tally) -> list[int]:
     """Tally these groups, each of one degree, and give the numbers of the cells that are handed back."""
     started, top = time.perf_counter(), max((group.terms for group in groups), key=lambda terms: terms.degree)
-    places: dict[Hashable, int] = {}
-    windows: list[_Window] = []
-    for cell in (cell for group in groups for cell in group.cells):
-        if (key := window_of(cell)) not in places:
-            window = _window(cell, top)
-            places[key] = len(windows) if window else -1
-            windows += [window] if window else []
+    distinct = {window_of(cell): cell for group in groups for cell in group.cells}
+    found = {key: own for key, own in zip(distinct, _windows(list(distinct.values()), top), strict=True) if own}
+    places, windows = {key: place for place, key in enumerate(found)}, list(found.values())
     if not windows:
         return [own for group in groups for own in group.numbers]
     expansions = _Expansions.of(windows, top)
@@ -121,7 +118,7 @@ def fit_windows(groups: Sequence[Group], tally: Tally) -> list[int]:
 
     handed_back = []
     for group in groups:
-        rows = np.array([places[window_of(cell)] for cell in group.cells])
+        rows = np.array([places.get(window_of(cell), -1) for cell in group.cells])
         scores, is_good = _scores(group, expansions.take(rows), shared, windows[0].target, seconds)
         is_good &= rows >= 0
         if is_good.any():
@@ -130,15 +127,22 @@ def fit_windows(groups: Sequence[Group], tally: Tally) -> list[int]:
     return handed_back
 
 
-def _window(cell: Cell, top: Terms) -> _Window | None:
-    assert isinstance(cell.source, Plan) and cell.target is not None
-    target = shared_target(Target(cell.target, cell.variables, cell.center))
-    if target.symbol or (target.degree is not None and target.degree <= top.degree):
-        return None
-    series = chebyshev_series(target, *cell.source.distributions[0].support, top.degree)
-    if series is None or len(series.coefficients) > _MOST_TERMS:
-        return None
-    return _Window(target, series) if all_finite(target.taylor(top, series.bits).anchor) else None
+def _windows(cells: Sequence[Cell], top: Terms) -> list[_Window | None]:
+    """None where the target is a polynomial of these terms, or lacks a short series or a derivative."""
+    targets = [shared_target(Target(cell.target, cell.variables, cell.center)) for cell in cells if cell.target]
+    sides = [cell.source.distributions[0].support for cell in cells if isinstance(cell.source, Plan)]
+
+    def window(target: Target, side: tuple[float, float], series: ChebyshevSeries | None) -> _Window | None:
+        if (degree := polynomial_degree(target.written)) is not None and degree <= top.degree:
+            return None
+        series = series or chebyshev_series(target, *side, top.degree)
+        if series is None or len(series.coefficients) > _MOST_TERMS:
+            return None
+        return _Window(target, series) if all_finite(target.taylor(top, series.bits).anchor) else None
+
+    if any(target.symbol for target in targets):
+        return [None] * len(cells)
+    return list(map(window, targets, sides, series_together(targets, sides, top.degree)))
 
 
 def _rounded(values: Balls) -> Floats:
