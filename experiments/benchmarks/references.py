@@ -103,7 +103,8 @@ def in_balls(cell: dict, draw: Draw, _answer: np.ndarray) -> list[float]:
 
     def block(start: int) -> tuple[np.ndarray, np.ndarray]:
         x, unit = (exactly(values[start : start + BLOCK]) for values in np.broadcast_arrays(draw[0][0], draw[1]))
-        return problems.design(x[None], cell["degree"]), target(x) + unit * arb(str(cell.get("noise", 0)))
+        values = target(x + arb(str(cell.get("center", 0))))
+        return problems.design(x[None], cell["degree"]), values + unit * arb(str(cell.get("noise", 0)))
 
     return _solve(map(block, range(0, draw[0].size, BLOCK)), cell.get("ridge", 0))
 

@@ -57,6 +57,7 @@ def write(results: dict[str, dict], names: list[str], peer_python: str) -> None:
         results = json.loads(page.RESULTS.read_text())["results"] | results
     stored = {"machine": machine(peer_python), "results": {name: results[name] for name in names if name in results}}
     page.RESULTS.write_text(json.dumps(stored, indent=1) + "\n")
+    page.TABLE.write_text(page.table_text(stored), encoding="utf-8")
     page.PAGE.write_text(page.page_text(stored), encoding="utf-8")
 
 
@@ -65,7 +66,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Workloads: {', '.join(workloads)}.")
     parser.add_argument("names", nargs="*", metavar="NAME", help="the workloads to run; by default all")
     parser.add_argument("--peer-python", default=sys.executable, type=os.path.abspath, help="runs the peers")
-    parser.add_argument("--write", action="store_true", help="store results.json and rewrite docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="store results.json and rewrite the pages")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in workloads]:
         parser.error(f"no workload is called {unknown[0]}; --help lists them")

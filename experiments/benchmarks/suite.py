@@ -32,8 +32,8 @@ class Workload(msgspec.Struct, forbid_unknown_fields=True):
 
     faster: float | None = None
     """Times faster than the fastest peer, as whole processes."""
-    faster_if_right: float | None = None
-    """The same, among the peers that get the answer right, and only where work outweighs start-up."""
+    keeps_up: bool = False
+    """With the fastest peer that gets the answer right: twice as fast if that is slow, and else close behind."""
     faster_in_process: float | None = None
     engine_faster: float | None = None
     """The engine's own time against the peer's time in process."""

@@ -7,6 +7,7 @@ from suite import Workload
 
 RIGHT_DIGITS = 6
 """A peer is right with this many, or within one of taylorfit's."""
+SLOW_SECONDS, MOST_BEHIND = 0.5, 0.1
 FIGURES = {"seconds": "time", "megabytes": "memory", "in_process": "time in process"}
 
 
@@ -27,8 +28,8 @@ def verdicts(workload: Workload, sides: dict[str, dict], results: dict[str, dict
     peers = [side for name, side in sides.items() if name != "taylorfit" and "seconds" in side]
     if workload.faster:
         yield _ratio(workload.faster, "", own["seconds"], [peer["seconds"] for peer in peers])
-    if workload.faster_if_right and workload.peers:
-        yield _against_right_peers(workload.faster_if_right, own, peers)
+    if workload.keeps_up and workload.peers and not workload.faster:
+        yield _keeping_up(sides)
     calls = [peer["in_process"] for peer in peers]
     if workload.faster_in_process:
         yield _ratio(workload.faster_in_process, " in process", own["in_process"], calls)
@@ -56,11 +57,16 @@ def _ratio(least: float, where: str, seconds: float, peers: list[float]) -> Verd
     return _verdict(f"{least:g}×{where} ({min(peers) / seconds:.2f}×)", min(peers) >= least * seconds)
 
 
-def _against_right_peers(least: float, own: dict, peers: list[dict]) -> Verdict:
-    right = [peer for peer in peers if peer["digits"] >= min(RIGHT_DIGITS, own["digits"] - 1)]
-    if peers and not right:
-        return Verdict(f"{least:g}×", "no peer is right")
-    fastest = sorted(right, key=lambda peer: peer["seconds"])[:1]
-    if fastest and not any(2 * side.get("in_process", 0) > side["seconds"] for side in (own, *fastest)):
-        return Verdict(f"{least:g}×", "start-up dominates")
-    return _ratio(least, "", own["seconds"], [peer["seconds"] for peer in fastest])
+def right_peers(sides: dict[str, dict]) -> dict[str, dict]:
+    least = min(RIGHT_DIGITS, sides["taylorfit"].get("digits", 0) - 1)
+    return {name: side for name, side in sides.items() if name != "taylorfit" and side.get("digits", -9) >= least}
+
+
+def _keeping_up(sides: dict[str, dict]) -> Verdict:
+    seconds, right = sides["taylorfit"]["seconds"], [peer["seconds"] for peer in right_peers(sides).values()]
+    if not right:
+        return Verdict("keeps up", "no right peer ran")
+    if min(right) > SLOW_SECONDS:
+        return _ratio(2, "", seconds, right)
+    behind = seconds - min(right)
+    return _verdict(f"at most {MOST_BEHIND} s behind ({behind:+.2f} s)", behind <= MOST_BEHIND)

@@ -28,6 +28,7 @@ def test_the_page_shows_the_stored_results():
     stored = json.loads(page.RESULTS.read_text())
     assert list(stored["results"]) == [name for group in load_groups().values() for name in group]
     assert page.PAGE.read_text(encoding="utf-8") == page.page_text(stored)
+    assert page.TABLE.read_text(encoding="utf-8") == page.table_text(stored)
 
 
 @pytest.mark.parametrize("name", [name for name, workload in WORKLOADS.items() if workload.config])
@@ -62,15 +63,20 @@ def test_both_references_count_the_digits_of_a_spoiled_answer(n):
     [
         ({"seconds": 2.1, "in_process": 2, "digits": 9}, "met"),
         ({"seconds": 1.9, "in_process": 1.8, "digits": 9}, "MISSED"),
-        ({"seconds": 1.9, "in_process": 0.1, "digits": 9}, "start-up dominates"),
-        ({"seconds": 1.9, "in_process": 1.8, "digits": 2}, "no peer is right"),
-        ({"skipped": "jax is not installed"}, "no peer ran"),
+        ({"seconds": 0.4, "in_process": 0.1, "digits": 9}, "MISSED"),
+        ({"seconds": 1.9, "in_process": 1.8, "digits": 2}, "no right peer ran"),
+        ({"skipped": "jax is not installed"}, "no right peer ran"),
     ],
 )
 def test_a_speed_target_counts_right_peers_that_do_work(peer, outcome):
     sides = {"taylorfit": {"seconds": 1, "in_process": 0.1, "digits": 14}, "peer": peer}
-    [verdict] = verdicts(Workload("", peers=["peer"], faster_if_right=2), sides, {})
+    [verdict] = verdicts(Workload("", peers=["peer"], keeps_up=True), sides, {})
     assert verdict.outcome == outcome
+
+
+def test_beside_a_quick_peer_it_is_enough_to_be_close_behind():
+    sides = {"taylorfit": {"seconds": 0.19, "digits": 14}, "peer": {"seconds": 0.1, "in_process": 0.01, "digits": 9}}
+    assert [each.outcome for each in verdicts(Workload("", peers=["peer"], keeps_up=True), sides, {})] == ["met"]
 
 
 def test_the_accuracy_check_finds_a_wrong_digit_and_a_false_zero():

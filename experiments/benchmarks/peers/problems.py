@@ -84,7 +84,8 @@ def samples(cell: dict) -> Iterator[Sample]:
         return
     target, noise = function(cell["target"], list(variables(cell))), cell.get("noise")
     for x, unit in draws(cell):
-        yield x, target(*x) + noise * unit if noise else target(*x)
+        values = target(*x + cell["center"]) if "center" in cell else target(*x)
+        yield x, values + noise * unit if noise else values
 
 
 def read_file(path: str) -> Sample:

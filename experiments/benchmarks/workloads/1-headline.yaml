@@ -5,7 +5,7 @@ workloads:
     about: 1,000 half-normal points, degree 2
     config: &first {target: exp(x), sampling: {distribution: half_normal, n: 1000}, degree: 2}
     peers: [fits.sklearn]
-    faster: 4
+    faster: 5
   through_make:
     about: the same by `make run`
     command: [make]
@@ -15,7 +15,7 @@ workloads:
     about: 2e7 points, degree 10
     config: {target: exp(x), sampling: {n: 20_000_000}, degree: 10}
     peers: [fits.polynomial_fit]
-    faster: 5
+    faster: 15
     megabytes: 200
   many_fits:
     about: 10,000 noisy samples, degrees 1 to 10
@@ -42,13 +42,13 @@ workloads:
       degree: 5
       optimizer: {name: gd, learning_rate: 0.01, batch_size: 1, epochs: 50}
     peers: [fits.sgd_regressor]
-    faster: 1
+    faster: 2
   large_file:
     about: a CSV file of 5e6 rows, degree 10
     config: {data: rows.csv, degree: 10}
     rows: 5_000_000
     peers: [fits.polynomial_fit]
-    faster: 2
+    faster: 3
     megabytes: 400
   steps_1e3:
     about: 300,000 full-batch steps, 1,000 points
@@ -80,7 +80,7 @@ workloads:
       sweep: {noise: {from: 0.001, to: 1, count: 1000}, degree: {from: 1, to: 10}}
     peers: [fits.polyfit]
     runs: 1
-    faster_if_right: 2
+    keeps_up: true
   cells_1e5:
     about: 10,000 noise levels by 10 degrees
     config: {<<: *cells, sweep: {noise: {from: 0.001, to: 1, count: 10_000}, degree: {from: 1, to: 10}}}

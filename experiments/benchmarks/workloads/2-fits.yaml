@@ -1,5 +1,5 @@
 title: Exact fits
-defaults: {faster_if_right: 2, seconds: 1}
+defaults: {keeps_up: true, seconds: 1}
 workloads:
   heavy_tails:
     about: 1,000 exponential points, degree 12

@@ -1,5 +1,5 @@
 title: Engines and losses
-defaults: {faster_if_right: 2, seconds: 1}
+defaults: {keeps_up: true, seconds: 1}
 workloads:
   sklearn:
     about: 1,000 noisy points, degree 5

@@ -1,5 +1,5 @@
 title: Sweeps, tables and scaling
-defaults: {faster_if_right: 2}
+defaults: {keeps_up: true}
 workloads:
   repeats:
     about: 10,000 samples of 200 normal points, degree 5
@@ -55,6 +55,20 @@ workloads:
       sampling: {low: 0, n: 100}
       sweep: {sampling.high: {from: 0.1, to: 2, count: 200}, degree: {from: 1, to: 5}}
     peers: [fits.polyfit]
+  own_windows:
+    about: 5,001 windows, degree 3
+    config:
+      target: exp(x)
+      sampling: {low: 0, n: 100}
+      degree: 3
+      sweep: {sampling.high: {from: 0.5, to: 3, count: 5001}}
+    peers: [fits.polyfit]
+    faster: 1
+  own_centers:
+    about: 5,001 centers, degree 3
+    config: {target: exp(x), sampling: {n: 100}, degree: 3, sweep: {center: {from: 0, to: 1, count: 5001}}}
+    peers: [fits.polyfit]
+    faster: 1
   descent_table:
     about: 300 steps along a curved valley
     command: [descent]

@@ -29,7 +29,7 @@ workloads:
       sweep: {sampling.high: [0.25, 0.5, 1, 2], degree: {from: 1, to: 7}}
     peers: [limits.numpy_advice]
     reference: advice
-    faster_if_right: 2
+    keeps_up: true
   export:
     about: degree 10 as C
     command: [export, bench, --to=c]
