@@ -6,7 +6,7 @@ workloads:
     config: &small {target: exp(x), sampling: {n: 1000}, noise: 0.1, degree: 5, optimizer: sklearn}
     peers: [fits.sklearn]
     # An engine that calls a library should add little to it, and its import alone is about a second.
-    <<: &library {faster: 0.8, faster_if_right: null, seconds: null}
+    <<: &library {faster: 0.8, keeps_up: false, seconds: null}
   sklearn_large:
     about: the same on 2e6 points
     config: {<<: *small, sampling: {n: 2_000_000}}
