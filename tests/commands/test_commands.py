@@ -176,7 +176,7 @@ def test_the_reference_has_every_option(name):
     page = (DOCS / "commands.md").read_text(encoding="utf-8")
     command = group.get_command(click.Context(group), name)
     flags = {option.opts[0] for option in command.params if isinstance(option, click.Option)}
-    assert f"## {name}" in page
+    assert f"| `{name}" in page or f"| [`{name}`]" in page
     assert flags <= set(re.findall(r"`(--[a-z-]+)", page))
 
 
