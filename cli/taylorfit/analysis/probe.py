@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from taylorfit.analysis.estimate import MOST_VARIABLES, estimate
-from taylorfit.analysis.window import DROWNED, Line, rounding
+from taylorfit.analysis.window import DROWNED, Line, rms_rounding
 from taylorfit.errors import SettingError
 from taylorfit.expression.blackbox import BlackBox, chebyshev_basis
 from taylorfit.polynomial.balls import EPSILON, Floats
@@ -108,7 +108,7 @@ class _Site(NamedTuple):
         shift = self.shift[:, None]
         found = estimate(offsets + shift, values[None])
         coefficients, noise = np.array(found.coefficients(self.terms.table, self.level))[:, 0], float(found.noise[0])
-        if noise < 8 * rounding(values):
+        if noise < 8 * rms_rounding(values):
             # Rounding errors that happen to drift make the estimate narrow its window for nothing.
             whole = np.array(found.whole.coefficients(self.terms.table, self.level))[:, 0]
             coefficients = np.where(whole[2] - whole[1] < coefficients[2] - coefficients[1], whole, coefficients)
@@ -166,7 +166,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
             found, miss = site.estimated(offsets[:, is_finite], values[is_finite], window, checks, is_random)
         # The rounding of a few huge values is no excuse for missing the rest.
         usual = values[np.abs(values) <= 1e3 * np.median(np.where(is_finite, np.abs(values), 0))]
-        blur = max(noise, 2 * rounding(usual), share * np.abs(usual).max(initial=0))
+        blur = max(noise, 2 * rms_rounding(usual), share * np.abs(usual).max(initial=0))
         if miss <= 5 * blur:
             break
         if left < len(values):
@@ -193,7 +193,7 @@ def _in_several(site: _Site, reach: Floats, budget: int) -> LocalSeries:
 # The sketch: Chebyshev series that follow the function to its rounding or noise, within a budget of calls
 
 
-_NODES, _DEGREE = 33, 26
+_PIECE_NODES, _PIECE_DEGREE = 33, 26
 """Of a piece. The six points to spare measure its error."""
 _MOST_TERMS = 700
 """In several variables: about 0.3 s of least squares."""
@@ -234,14 +234,14 @@ def pieces_along(box: BlackBox, cuts: Sequence[float], central: Sequence[float],
         pieces += [_piece(box, low, low / 2 + high / 2), _piece(box, low / 2 + high / 2, high)]
     for place, piece in enumerate(pieces):
         share = np.ptp(np.clip(piece.box, central[0], central[1])) / width
-        if piece.is_settled and piece.error and (count := int(calls * share)) > 2 * _NODES:
+        if piece.is_settled and piece.error and (count := int(calls * share)) > 2 * _PIECE_NODES:
             pieces[place] = _averaged(box, piece, count)
     # What still dwarfs the function after all the halving is a pole.
     poles = [not piece.is_settled and piece.error > 30 * typical for piece in pieces]
     pieces = [
         own._replace(series=own.series * np.nan) if pole else own for own, pole in zip(pieces, poles, strict=True)
     ]
-    return sorted(pieces, key=lambda piece: piece.box[0, 0]), _DEGREE
+    return sorted(pieces, key=lambda piece: piece.box[0, 0]), _PIECE_DEGREE
 
 
 def piece_over(box: BlackBox, sides: Floats) -> tuple[list[Piece], int]:
@@ -253,7 +253,7 @@ def piece_over(box: BlackBox, sides: Floats) -> tuple[list[Piece], int]:
         if found and (terms.count > min(_MOST_TERMS, box.budget // 2) or found[-1][0].is_settled):
             break
         points = sides[:, :1] + np.diff(sides) * shares[:, : 2 * terms.count + 10]
-        found.append((_fitted(box, sides, terms, points), degree))
+        found.append((_least_squares_piece(box, sides, terms, points), degree))
         if degree > 6 and found[-1][0].error > found[-3][0].error / 2:
             break
     piece, degree = min(found, key=lambda pair: pair[0].error)
@@ -263,33 +263,33 @@ def piece_over(box: BlackBox, sides: Floats) -> tuple[list[Piece], int]:
 
 def _piece(box: BlackBox, low: float, high: float) -> Piece:
     """Its residual is noise if short stretches of the piece have as much."""
-    piece = _on_line(box, low, high, _NODES, _DEGREE)
+    piece = _on_line(box, low, high, _PIECE_NODES, _PIECE_DEGREE)
     if piece.is_settled:
         return piece
     starts = (low + share * (high - low) for share in (0.37, 0.71))
     if all(piece.error <= 4 * _on_line(box, start, start + (high - low) / 64, 10, 5).error for start in starts):
         return piece._replace(is_settled=True)
     # At a kink the coefficients fall as 1/k², so the error is the sum of many like the last.
-    return piece._replace(error=max(piece.error, 2 * float(np.abs(piece.series[_DEGREE // 2 :]).sum())))
+    return piece._replace(error=max(piece.error, 2 * float(np.abs(piece.series[_PIECE_DEGREE // 2 :]).sum())))
 
 
 def _averaged(box: BlackBox, piece: Piece, count: int) -> Piece:
     """The mean curve. Each coefficient has the deviation σ√(2/count), and K of them leave an RMS error σ√(K/count)."""
-    found = _on_line(box, piece.box[0, 0], piece.box[0, 1], count, _DEGREE)
+    found = _on_line(box, piece.box[0, 0], piece.box[0, 1], count, _PIECE_DEGREE)
     deviation = found.error / _DEVIATIONS * np.sqrt(2 / count)
     kept = np.flatnonzero(np.abs(found.series) > _DEVIATIONS * deviation).max(initial=0) + 2
-    if kept > _DEGREE or not found.error:
+    if kept > _PIECE_DEGREE or not found.error:
         return piece
-    series = np.where(np.arange(_DEGREE + 1) < kept, found.series, 0)
+    series = np.where(np.arange(_PIECE_DEGREE + 1) < kept, found.series, 0)
     return piece._replace(series=series, error=found.error * np.sqrt(kept / count))
 
 
 def _on_line(box: BlackBox, low: float, high: float, nodes: int, degree: int) -> Piece:
     points = np.interp(np.sin(np.linspace(-np.pi / 2, np.pi / 2, nodes)), [-1, 1], [low, high])
-    return _fitted(box, np.array([[low, high]]), Terms.up_to(degree), points[None])
+    return _least_squares_piece(box, np.array([[low, high]]), Terms.up_to(degree), points[None])
 
 
-def _fitted(box: BlackBox, sides: Floats, terms: Terms, points: Floats) -> Piece:
+def _least_squares_piece(box: BlackBox, sides: Floats, terms: Terms, points: Floats) -> Piece:
     """A lone point without a value, as 0 is for sin(x)/x or log(x), is left out."""
     values = box.values(points)
     is_finite = np.isfinite(values)
@@ -302,6 +302,6 @@ def _fitted(box: BlackBox, sides: Floats, terms: Terms, points: Floats) -> Piece
     series += inverse @ (values - basis @ series)
     scatter = float(np.hypot.reduce(values - basis @ series) / np.sqrt(len(values) - terms.count))
     # The rounding of an input moves a value too.
-    least = rounding(values) + EPSILON / 2 * float(np.ptp(values) * (np.abs(sides) / np.diff(sides)).max())
+    least = rms_rounding(values) + EPSILON / 2 * float(np.ptp(values) * (np.abs(sides) / np.diff(sides)).max())
     size = float(np.quantile(np.abs(values), 0.9))
     return Piece(sides, series, _DEVIATIONS * max(scatter, least), scatter <= 3 * least, size)

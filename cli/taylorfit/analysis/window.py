@@ -34,7 +34,7 @@ _RUNG, _RUNGS = math.exp(4.6), 20
 """A finer scale is looked for in so many steps of this factor, from the cluster's width and from the center's size."""
 
 
-def rounding(values: Floats) -> float:
+def rms_rounding(values: Floats) -> float:
     """The RMS error of the largest value, if all are float32s, or printed with few digits, or else just float64s."""
     size, distinct = float(np.abs(values).max(initial=0)), np.unique(values).tolist()
     found = [size * EPSILON / 2]
@@ -106,14 +106,14 @@ class Line:
             self._measure_noise()
             self._find_scale()
         least, rate = max(1e-12 * abs(self._center), 1e-13 * min(abs(self._center) or 1, self._widest)), math.inf
-        self.window = (-self._side(-1), self._side(1))
+        self._set_window()
         while self.has_jump or self.spare >= _TRIAL + reserve + 5 * self._needs_noise():
             if self._needs_noise() and not self.has_jump:
                 self._measure_noise()
             if self.has_jump:
                 self.smoothness = 0
                 return
-            self.window = (-self._side(-1), self._side(1))
+            self._set_window()
             if self.window[0] == self.window[1]:
                 is_defined = False
             else:
@@ -129,7 +129,7 @@ class Line:
                 self.ceiling = self.reach
                 self.rough.append((self.reach, tail))
                 factor /= 4 ** min(len(self.rough) - 1, 2) if not floor and rate > 0.3 else 1
-            elif order and tail <= 2 * self.noise + rounding(values) and self.reach >= self._widest:
+            elif order and tail <= 2 * self.noise + rms_rounding(values) and self.reach >= self._widest:
                 return  # a straight axis does not say that the variables' products are tame far out
             elif factor > 1.5 and growths < 5 and self.ceiling > 2 * self.reach:
                 floor, growths = self.reach, growths + 1
@@ -139,14 +139,14 @@ class Line:
             if factor < 1 and self.reach < 2 * floor or rate < 0.3 and 0.4 < factor < (2.5 if growths > 1 else 1):
                 # So near the goal, another trial would cost more than it gains.
                 self.reach = min(max(wanted, floor), self.ceiling)
-                self.window = (-self._side(-1), self._side(1))
+                self._set_window()
                 return
             self.reach = wanted if floor < wanted < self.ceiling else math.sqrt(floor * self.ceiling)
             if self.reach < least:
                 break
         if floor:
             self.reach = floor
-            self.window = (-self._side(-1), self._side(1))
+            self._set_window()
         elif len(self.rough) > 2 and rate > _BEST_RATE:
             # What a polynomial cannot follow shrinks as h^γ, and the derivatives below γ exist.
             (wide, large), (narrow, small) = self.rough[-2:]
@@ -183,7 +183,7 @@ class Line:
     def _rounding(self, offsets: Floats, values: Floats) -> float:
         """Of a value, or what that of the input does to one."""
         jitter = EPSILON * (abs(self._center) + np.abs(offsets).max()) * np.ptp(values) / np.ptp(offsets)
-        return max(rounding(values), float(jitter))
+        return max(rms_rounding(values), float(jitter))
 
     def _needs_noise(self) -> bool:
         return self.cluster > 1e-3 * self.reach
@@ -290,6 +290,9 @@ class Line:
 
     def _change(self, offsets: Floats) -> float:
         return float(np.abs(self._ask(self._exact(offsets)) - self.value).max(initial=0))
+
+    def _set_window(self) -> None:
+        self.window = (-self._side(-1), self._side(1))
 
     def _side(self, sign: int) -> float:
         """How far the window may reach: short of any failure, to the last point that had a value."""

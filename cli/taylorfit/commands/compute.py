@@ -20,10 +20,7 @@ from taylorfit.study.run import RunOptions, run_experiment
 
 @click.command("run")
 @click.argument("configs", nargs=-1, type=options.CONFIG, metavar="[CONFIG]...")
-@options.override_options
-@options.format_option
-@options.table_option
-@options.out_option
+@options.fit_options
 @click.option("--dry-run", is_flag=True, help="Check the config and list its cells. Fit and write nothing.")
 @options.plot_option
 @click.option("--save-samples", is_flag=True, help="Store the points and labels as samples.csv.")
@@ -118,10 +115,7 @@ def _run_program(
 
 @click.command("descent")
 @click.argument("config", type=options.CONFIG, required=False)
-@options.override_options
-@options.format_option
-@options.table_option
-@options.out_option
+@options.fit_options
 @options.plot_option
 @options.strict_option
 @options.depfile_option
@@ -156,10 +150,7 @@ def descent_command(
 @click.argument("config", type=options.CONFIG, required=False)
 @click.option("--term", type=click.IntRange(0, 100), required=True, metavar="K", help="The power to estimate.")
 @click.option("--tolerance", type=float, metavar="RMSE", help="Also search for the fewest points with this RMSE.")
-@options.override_options
-@options.format_option
-@options.table_option
-@options.out_option
+@options.fit_options
 @options.plot_option
 def advise_command(
     config: str | None,

@@ -94,6 +94,11 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
+def fit_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Those of every command that fits: the overrides, --format, --table and --out."""
+    return override_options(format_option(table_option(out_option(command))))
+
+
 def _columns(given: str | tuple[str, ...] | None) -> Any:
     """As YAML would read them: a whole number is a column's place."""
     if isinstance(given, tuple):

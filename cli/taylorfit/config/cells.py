@@ -125,8 +125,8 @@ def fit_cell(view: View, coordinates: tuple[Any, ...]) -> Cell:
         source(view),
         _noise(view),
         terms(view),
-        *_method(view),
-        *_draws(view),
+        *_ridge_loss_optimizers(view),
+        *_seed_and_repeats(view),
         fixed=_fixed(view),
         weight=weight(view),
         minimum_norm=_minimum_norm(view),
@@ -184,7 +184,7 @@ def _noise(view: View) -> float:
 
 
 @shared
-def _draws(view: View) -> tuple[int, int | None]:
+def _seed_and_repeats(view: View) -> tuple[int, int | None]:
     repeats = view.find("repeats")
     return count(view, view.setting("seed")), count(view, repeats) if repeats else None
 
@@ -309,7 +309,7 @@ def _accuracy(view: View) -> float | None:
 
 
 @shared
-def _method(view: View) -> tuple[float, Loss, tuple[Optimizer, ...]]:
+def _ridge_loss_optimizers(view: View) -> tuple[float, Loss, tuple[Optimizer, ...]]:
     ridge, loss = real(view, view.setting("ridge")), _loss(view)
     if ridge and loss.name == "max":
         raise view.error("ridge", "does not go with loss: max")

@@ -269,7 +269,7 @@ def _systematic(view: View, node: Node, data: DataSet) -> tuple[tuple[Expression
     for item in node.items:
         error = _in_columns(view, item, data)
         for name in error.names:
-            place = _place(view, item, name, data)
+            place = _column_place(view, item, name, data)
             if place is None or place == data.places[len(data.x_names)]:
                 error = substitute(error, {name: variable(LABEL)})
             else:
@@ -289,7 +289,7 @@ def _in_columns(view: View, node: Node, data: DataSet) -> Expression:
     return expression if expression.names else constant(view, node)
 
 
-def _place(view: View, node: Node, name: str, data: DataSet) -> int | None:
+def _column_place(view: View, node: Node, name: str, data: DataSet) -> int | None:
     """The column of that name; failing that, y is the label and x the only input. None is a label of no one column."""
     found = matches(name, data.header)
     if len(found) > 1:

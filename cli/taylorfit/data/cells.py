@@ -61,7 +61,7 @@ def is_plain(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell))
 
 
-def plain(cell: str, mark: str) -> str | None:
+def normalized(cell: str, mark: str) -> str | None:
     """The number as Python writes numbers, or None if the cell is no number under this decimal mark."""
     if isinstance(cell, Stored):
         return cell
@@ -75,7 +75,7 @@ def is_number(cell: str) -> bool:
     """Under either mark. `2,` is more likely a number with a separator after it."""
     if cell[:1].isalpha():
         return False
-    return bool(is_plain(cell) or plain(cell, ".") or plain(cell, ",") and not cell.endswith(","))
+    return bool(is_plain(cell) or normalized(cell, ".") or normalized(cell, ",") and not cell.endswith(","))
 
 
 def is_value(cell: str) -> bool:
@@ -172,7 +172,7 @@ def _has_mark(cell: str) -> bool:
 
 
 def _readings(cell: str) -> dict[str, str]:
-    return {mark: number for mark in ".," if (number := plain(cell, mark))}
+    return {mark: number for mark in ".," if (number := normalized(cell, mark))}
 
 
 def _ambiguous(cell: str, readings: dict[str, str]) -> InputError:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from taylorfit.data.cells import is_missing
-from taylorfit.data.dataset import Column, DataSpec, Layout, counted, listed, matches, quoted
+from taylorfit.data.dataset import Column, DataSpec, Layout, counted, matches, quoted, quoted_list
 from taylorfit.data.times import LIKE_DATE, read_time, stamps
 from taylorfit.errors import InputError
 from taylorfit.expression.functions import CONSTANTS
@@ -143,7 +143,7 @@ class Choice:
             return f"no header names the columns, so for {quoted(name)} give a number from 1, or `1` in an expression"
         near = get_close_matches(name, [*self.names, *self.parameters], 1)
         hint = "".join(f"; did you mean {quoted(other)}?" for other in near)
-        return f"no column is named {quoted(name)}. The columns are {listed(self.names)}{hint}"
+        return f"no column is named {quoted(name)}. The columns are {quoted_list(self.names)}{hint}"
 
     def _fill_in(self, is_all: bool, has_target: bool) -> None:
         """The columns named x and y, or else the columns of numbers that are left, if they are just enough."""
@@ -164,7 +164,7 @@ class Choice:
             self.y += [self._plain("y", place, names[place] or f"column {place + 1}") for place in others]
             used = {*self.times, *(column.place for column in self.columns.values())}
             if left := [name for place, name in enumerate(names) if name and place not in used]:
-                self.notes.append(f"y: all leaves out {listed(left)}, for want of numbers.")
+                self.notes.append(f"y: all leaves out {quoted_list(left)}, for want of numbers.")
         elif all(named.values()):
             for key, found in named.items():
                 roles[key].append(self._plain(key, _only(found, key, key), key))
@@ -177,7 +177,7 @@ class Choice:
     def _undecided(self, keys: list[str], free: int) -> InputError:
         names, numeric, examples, _ = self.layout
         found = counted(len(numeric), "column") + " of numbers"
-        found += f" ({listed([names[place] for place in numeric])})" if any(names) else ""
+        found += f" ({quoted_list([names[place] for place in numeric])})" if any(names) else ""
         if free > len(keys) or len(self.times) > 1:
             return InputError(f"found {found}: say which to use with {' and '.join(f'data.{key}' for key in keys)}")
         others = [place for place, cell in enumerate(examples) if cell and place not in (*numeric, *self.times)]

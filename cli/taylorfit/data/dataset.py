@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from taylorfit.data.times import Clock
@@ -28,7 +29,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "...")
 
 
-def listed(names: Sequence[str]) -> str:
+def quoted_list(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:_LISTED_NAMES])) + (", ..." if len(names) > _LISTED_NAMES else "")
 
 
@@ -199,6 +200,12 @@ class DataSet(Struct, frozen=True, eq=False):
         columns = [*self.x, self.y] if self.sigma is None else [*self.x, self.y, self.sigma]
         digits = self.digits or [None] * len(columns)
         return [spelled(Cells(*column), self.spell) for column in zip(columns, digits, strict=True)]
+
+
+def with_y(data: DataSet, name: str, labels: Cells, **changes: Any) -> DataSet:
+    digits = list(data.digits)
+    digits[len(data.x)] = labels.digits
+    return replace(data, y_name=name, y=labels.values, digits=digits, **changes)
 
 
 def named(data: DataSet, note: str) -> str:

@@ -21,7 +21,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from taylorfit.data.cells import Row, Stored, is_missing, is_number, is_value
 from taylorfit.data.choice import Choice
-from taylorfit.data.dataset import STDIN, Cells, Column, DataSet, DataSpec, Layout, Rows, Texts, listed, quoted
+from taylorfit.data.dataset import STDIN, Cells, Column, DataSet, DataSpec, Layout, Rows, Texts, quoted, quoted_list
 from taylorfit.data.layout import head
 from taylorfit.data.selection import select
 from taylorfit.data.tables import Feed, read_tables, read_text
@@ -41,12 +41,9 @@ def open_npy(path: Path) -> NDArray[Any]:
 
 
 def from_columns(columns: Mapping[str, Any], spec: DataSpec) -> DataSet:
-    """As `read_data`, for named columns in memory: anything that `np.asarray` takes. `spec.file` is not used."""
+    """As `read_data`, for named columns in memory, which are flat and equally long. `spec.file` is not used."""
     _refuse_keys(spec, "separator", "decimal", "encoding", "sheet", "table", kind="columns in memory")
     arrays = [np.asarray(column) for column in columns.values()]
-    if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
-        shapes = listed([f"{name}: {array.shape}" for name, array in zip(columns, arrays, strict=True)])
-        raise InputError(f"the columns must be one-dimensional and equally long; their shapes are {shapes or 'none'}")
     choice, rows = _read_arrays(list(map(str, columns)), arrays, spec)
     with ThreadPoolExecutor() as pool:
         digests = pool.map(array_digest, [cells.values for cells in rows.cells.values()])
@@ -169,7 +166,7 @@ def _named_sheet(book: CalamineWorkbook, wanted: str | int) -> tuple[str, list[R
     else:
         name = next((name for name in names if name.strip().casefold() == str(wanted).strip().casefold()), None)
     if name is None:
-        raise InputError(f"data.sheet: there is no sheet {quoted(str(wanted))}. The sheets are {listed(names)}")
+        raise InputError(f"data.sheet: there is no sheet {quoted(str(wanted))}. The sheets are {quoted_list(names)}")
     return name, _rows(book, name)
 
 
@@ -183,7 +180,7 @@ def _only_table(book: CalamineWorkbook) -> tuple[str, list[Row]]:
     if not tables:
         raise InputError("holds no data")
     if len(tables) > 1:
-        raise InputError(f"has several sheets ({listed(tables)}): choose one with data.sheet")
+        raise InputError(f"has several sheets ({quoted_list(tables)}): choose one with data.sheet")
     return tables[0], sheets[tables[0]]
 
 

@@ -21,12 +21,13 @@ from taylorfit.data.dataset import (
     Rows,
     Texts,
     counted,
-    listed,
     named,
     places,
     quoted,
+    quoted_list,
     spelled,
     tidied,
+    with_y,
 )
 from taylorfit.data.times import OddTimeError, elapsed
 from taylorfit.errors import InputError
@@ -94,7 +95,7 @@ def select(choice: Choice, rows: Rows, digest: str) -> DataSet:
     )
     curves = [data]
     if choice.has_curves:
-        curves = [_with_y(data, y.name, own, curve={"curve": y.name}) for y, own in zip(choice.y, labels, strict=True)]
+        curves = [with_y(data, y.name, own, curve={"curve": y.name}) for y, own in zip(choice.y, labels, strict=True)]
     if choice.by:
         key = choice.by[0].name + "_" * (choice.has_curves and choice.by[0].name == "curve")
         edges = np.searchsorted(table.cells[_GROUP].values, np.arange(len(names) + 1)).tolist()
@@ -114,13 +115,7 @@ def with_labels(data: DataSet, target: Expression) -> DataSet:
     labels = _computed(target, inputs, len(data.y), data.spell)
     if not (is_finite := np.isfinite(labels.values)).all():
         raise InputError(f"has no finite real value at the point in {data.unit} {data.lines[is_finite.argmin()]}")
-    return _with_y(data, "the target", labels)
-
-
-def _with_y(data: DataSet, name: str, labels: Cells, **changes: Any) -> DataSet:
-    digits = list(data.digits)
-    digits[len(data.x)] = labels.digits
-    return replace(data, y_name=name, y=labels.values, digits=digits, **changes)
+    return with_y(data, "the target", labels)
 
 
 def _part(data: DataSet, rows: slice | Mask, curve: dict[str, Any]) -> DataSet:
@@ -148,11 +143,11 @@ class _Table:
             if column.place in choice.stamps:
                 self.cells[key] = _stamped(self.cells[key], self.cells[f"time {column.place}"])
             if column.is_text and key.startswith(("column", "moment")):
-                self.cells[key] = self._counted(self.cells[key], column, f"column {column.place}" in choice.columns)
+                self.cells[key] = self._as_times(self.cells[key], column, f"column {column.place}" in choice.columns)
             if (clock := self.cells[key].clock) and key.startswith("column"):
                 self.notes.append(clock.note(column.name))
 
-    def _counted(self, cells: Cells, column: Column, is_log: bool) -> Cells:
+    def _as_times(self, cells: Cells, column: Column, is_log: bool) -> Cells:
         """Dates or times as numbers."""
         known, layout = Texts(), self.choice.layout
         codes = known.codes(["" if is_missing(text) else text for text in cells.texts], cells.values)
@@ -225,7 +220,7 @@ class _Table:
         for name in filter(lambda name: isinstance(name, str), ordered):
             alike.setdefault(re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", name).casefold()), []).append(name)
         for twins in [own for own in alike.values() if len(own) > 1][:_MOST_NOTES]:
-            self.notes.append(f"{listed(twins)} in {role.name} look alike, but are fitted apart.")
+            self.notes.append(f"{quoted_list(twins)} in {role.name} look alike, but are fitted apart.")
         return list(ordered)
 
     def values(self, role: Role) -> Cells:

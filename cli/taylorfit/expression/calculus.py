@@ -6,7 +6,7 @@ from itertools import chain, product
 
 from taylorfit.expression.functions import EXTREMES, TABLE
 from taylorfit.expression.parser import formula_at
-from taylorfit.expression.tree import Expression, add, call, integer, multiply, number, walk
+from taylorfit.expression.tree import Expression, add, call, flatten, integer, multiply, number, walk
 
 Product = list[Expression]
 Sum = list[Product]
@@ -173,7 +173,7 @@ def _rejoin_quotients(products: Sum, node: Expression) -> Sum:
     """Keep (sin(x + y) - sin(y))/x from falling into pieces that each have a pole."""
     for factor in node.args:
         if factor.op == "pow" and len(factor.names) == 1 and len(products) > 1:
-            unscaled = (_disjoint(_pieces(factors), _multiplied) for factors in products)
+            unscaled = (_disjoint(flatten("mul", factors), _multiplied) for factors in products)
             products = _collect(unscaled, factor.names[0])
     return products
 
@@ -219,11 +219,7 @@ def _disjoint(parts: list[Expression], join: Callable[..., Expression]) -> list[
 @lru_cache(maxsize=4096)
 def _multiplied(*factors: Expression) -> Expression:
     """The product in a fixed order, so that a*b and b*a are collected."""
-    return multiply(*sorted(_pieces(factors), key=_text))
-
-
-def _pieces(factors: Iterable[Expression]) -> Product:
-    return [part for factor in factors for part in (factor.args if factor.op == "mul" else (factor,))]
+    return multiply(*sorted(flatten("mul", factors), key=_text))
 
 
 @lru_cache(maxsize=4096)

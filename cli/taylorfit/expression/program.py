@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from taylorfit.expression.functions import TABLE
 from taylorfit.expression.parser import formula
-from taylorfit.expression.tree import Expression, integer, number, pairwise, walk
+from taylorfit.expression.tree import Expression, integer, number, reduce_balanced, walk
 
 Arithmetic = Literal["floats", "balls", "series"]
 
@@ -100,7 +100,7 @@ class _Builder:
 
         def joined(group: list[Expression]) -> int:
             places = [done[part] if part in done else self.node(part, done) for part in group]
-            return int(pairwise(lambda left, right: self.emit(ops[0], left, right), places))
+            return int(reduce_balanced(lambda left, right: self.emit(ops[0], left, right), places))
 
         opposites = [opposite(part) for part in parts]
         direct = [part for part, other in zip(parts, opposites, strict=True) if other is None]

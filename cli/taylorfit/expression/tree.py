@@ -49,8 +49,7 @@ class Expression:
         raise AttributeError("an Expression cannot be changed")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        places = {node: place for place, node in enumerate(walk(self))}
-        return _unflatten, ([(node.op, [places[arg] for arg in node.args], node.value) for node in places],)
+        return from_rows, (as_rows(self),)
 
     def __str__(self) -> str:
         done: dict[Expression, _Text] = {}
@@ -110,7 +109,7 @@ def variable(name: str) -> Expression:
 def call(name: str, *args: Expression) -> Expression:
     """A function of the table. `min` and `max` of many arguments become balanced pairs."""
     if len(args) > 2:
-        return pairwise(lambda left, right: Expression(name, (left, right)), args)
+        return reduce_balanced(lambda left, right: Expression(name, (left, right)), args)
     return Expression(name, args)
 
 
@@ -124,15 +123,15 @@ def integer(expr: Expression) -> int | None:
 
 def add(*operands: Operand) -> Expression:
     """The flat sum, with its rational terms gathered."""
-    terms = _flatten("add", operands)
+    terms = flatten("add", operands)
     if sum(term.op == "number" or _is_scaled_shift(term) for term in terms) > 1:
-        terms = _flatten("add", map(_open_scaled_shift, terms))
+        terms = flatten("add", map(_open_scaled_shift, terms))
     return _gather("add", terms, operator.add, 0)
 
 
 def multiply(*operands: Operand) -> Expression:
     """The flat product, rational factor first. A zero stays a factor: 0*log(x) still needs x > 0."""
-    factors = sorted(_flatten("mul", operands), key=lambda factor: factor.op != "number")
+    factors = sorted(flatten("mul", operands), key=lambda factor: factor.op != "number")
     return _gather("mul", factors, operator.mul, 1)
 
 
@@ -180,10 +179,23 @@ def walk(*roots: Expression) -> list[Expression]:
     return list(seen)
 
 
-def pairwise(join: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
+def as_rows(expr: Expression) -> list[tuple[str, list[int], Any]]:
+    """For storing: each node after its arguments, which it names by their places. Text would not keep every name."""
+    places = {node: place for place, node in enumerate(walk(expr))}
+    return [(node.op, [places[arg] for arg in node.args], node.value) for node in places]
+
+
+def from_rows(rows: Iterable[tuple[str, list[int], Any]]) -> Expression:
+    nodes: list[Expression] = []
+    for op, places, value in rows:
+        nodes.append(Expression(op, tuple(nodes[place] for place in places), value))
+    return nodes[-1]
+
+
+def reduce_balanced(join: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
     """Reduce as a balanced tree, which keeps both depth and rounding error logarithmic."""
     half = len(items) // 2
-    return join(pairwise(join, items[:half]), pairwise(join, items[half:])) if half else items[0]
+    return join(reduce_balanced(join, items[:half]), reduce_balanced(join, items[half:])) if half else items[0]
 
 
 def _wrap(operand: Operand) -> Expression:
@@ -194,7 +206,8 @@ def _bits(value: Fraction) -> int:
     return max(value.numerator.bit_length(), value.denominator.bit_length())
 
 
-def _flatten(op: str, operands: Iterable[Operand]) -> list[Expression]:
+def flatten(op: str, operands: Iterable[Operand]) -> list[Expression]:
+    """The operands, with each sum or product `op` replaced by its own."""
     return [part for node in map(_wrap, operands) for part in (node.args if node.op == op else (node,))]
 
 
@@ -224,13 +237,6 @@ def _gather(op: str, parts: list[Expression], join: Callable[[Any, Any], Any], i
     if total != identity or not kept:
         kept.insert(place or 0, number(total))
     return kept[0] if len(kept) == 1 else Expression(op, tuple(kept))
-
-
-def _unflatten(rows: list[tuple[str, list[int], Any]]) -> Expression:
-    nodes: list[Expression] = []
-    for op, places, value in rows:
-        nodes.append(Expression(op, tuple(nodes[place] for place in places), value))
-    return nodes[-1]
 
 
 _BUILDERS: dict[str, Callable[..., Expression]] = {"add": add, "mul": multiply, "pow": power}

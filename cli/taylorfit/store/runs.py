@@ -9,13 +9,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, json, msgpack
 from msgspec.structs import replace
 
 from taylorfit.errors import InputError
-from taylorfit.expression.tree import Expression, walk
+from taylorfit.expression.tree import Expression, as_rows, from_rows
 from taylorfit.output.csv_format import Layout, parse_csv
 from taylorfit.study.result import FitBlock, FitSettings, Result, Table, decode_array, encode_array
 
@@ -29,12 +28,12 @@ FITS = "fits.bin"
 _LIST_COLUMNS = ("name", "id", "kind", "time", "subject", "path")
 
 
-class StoredTable(msgspec.Struct):
+class StoredTable(Struct):
     rows: int
     columns: Layout
 
 
-class Record(msgspec.Struct):
+class Record(Struct):
     """What is read of run.json."""
 
     kind: str
@@ -47,7 +46,7 @@ class Record(msgspec.Struct):
     has_fits: bool = False
 
 
-class _Stamp(msgspec.Struct):
+class _Stamp(Struct):
     format: int
 
 
@@ -59,7 +58,7 @@ def open_result(reference: str, out: Path) -> Result:
     if not record.has_fits:
         return result
     with _reading(folder / FITS):
-        return with_fits(result, (folder / FITS).read_bytes())
+        return _with_fits(result, (folder / FITS).read_bytes())
 
 
 def open_tables(reference: str, out: Path) -> Result:
@@ -100,9 +99,9 @@ def list_runs(out: Path) -> Result:
 def _read_record(folder: Path) -> Record:
     with _reading(folder / RECORD):
         content = (folder / RECORD).read_bytes()
-        version = msgspec.json.decode(content, type=_Stamp).format
+        version = json.decode(content, type=_Stamp).format
         if version <= FOLDER_FORMAT:
-            return msgspec.json.decode(content, type=Record)
+            return json.decode(content, type=Record)
     raise InputError(f"{folder} has format {version}, newer than format {FOLDER_FORMAT} known here: upgrade taylorfit")
 
 
@@ -132,7 +131,7 @@ def _whole_lines(stream: Iterator[str]) -> Iterator[str]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, csv.Error, msgspec.DecodeError) as error:
+    except (OSError, ValueError, csv.Error, DecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{path} is damaged or unreadable ({cause}): run its config.yaml again") from None
 
@@ -179,7 +178,7 @@ def encode_fits(blocks: list[FitBlock], settings: FitSettings) -> list[bytes]:
     return [_checksum(body), body]
 
 
-def with_fits(result: Result, content: bytes) -> Result:
+def _with_fits(result: Result, content: bytes) -> Result:
     """The result with what `encode_fits` wrote. Raises ValueError or msgspec.DecodeError for anything else."""
     checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     # A changed byte inside an array would otherwise read as another number.
@@ -195,9 +194,7 @@ def _checksum(body: bytes) -> bytes:
 
 def _encode(value: np.ndarray | np.generic | Fraction | Expression) -> Any:
     if isinstance(value, Expression):
-        # Each node after its arguments, which it names by their places. Text would not keep every variable's name.
-        places = {node: place for place, node in enumerate(walk(value))}
-        return [(node.op, [places[arg] for arg in node.args], node.value) for node in places]
+        return as_rows(value)
     if isinstance(value, Fraction):
         # MessagePack's integers end at 64 bits, and Python's decimal text at 4,300 digits.
         return hex(value.numerator), hex(value.denominator)
@@ -207,9 +204,8 @@ def _encode(value: np.ndarray | np.generic | Fraction | Expression) -> Any:
 def _decode(kind: type, parts: Any) -> np.ndarray | Expression:
     if kind is not Expression:
         return decode_array(kind, parts)
-    nodes: list[Expression] = []
-    for op, places, value in parts:
-        if op == "number":
-            value = Fraction(int(value[0], 16), int(value[1], 16))
-        nodes.append(Expression(op, tuple(nodes[place] for place in places), value))
-    return nodes[-1]
+    return from_rows((op, places, _fraction(*value) if op == "number" else value) for op, places, value in parts)
+
+
+def _fraction(numerator: str, denominator: str) -> Fraction:
+    return Fraction(int(numerator, 16), int(denominator, 16))

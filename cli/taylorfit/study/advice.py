@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from taylorfit.analysis.chain import QUANTITIES, Chain
 from taylorfit.config.cells import Cell, Experiment
-from taylorfit.config.keys import MAX_DEGREE
+from taylorfit.config.keys import MAX_DEGREE, MAX_POINTS
 from taylorfit.config.load import load_experiment
 from taylorfit.data.distributions import Plan, Scaled
 from taylorfit.data.measure import Sample
@@ -144,7 +144,7 @@ def design_count(cell: Cell) -> int | None:
     return min(max(points // point_count(cell), _LEAST_DESIGNS), wanted)
 
 
-def careful(cell: Cell) -> Cell:
+def with_more_draws(cell: Cell) -> Cell:
     """The cell with more draws. Rare bad draws of few points make up much of the mean square, and a few miss them."""
     if plan_of(cell).is_fixed or not is_linear(cell):
         return cell
@@ -187,7 +187,7 @@ def scatters(cells: Sequence[Cell], order: int, progress: Progress = lambda shar
             Group([number], [replace(cells[number], noise=0.0, repeats=count, optimizers=cells[number].optimizers[:1])])
             for number in numbers
         ]
-        found |= _exact(Batch(groups, range(count or 1)), cells, order)
+        found |= _linear_scatters(Batch(groups, range(count or 1)), cells, order)
         progress(len(found) / len(cells))
     return [found[number] for number in range(len(cells))]
 
@@ -199,7 +199,7 @@ class _Rough(Accuracy, frozen=True):
         yield fit.deviation, _OF_RMSE, 0.0
 
 
-def _exact(batch: Batch, cells: Sequence[Cell], order: int) -> dict[int, Scatter | InputError]:
+def _linear_scatters(batch: Batch, cells: Sequence[Cell], order: int) -> dict[int, Scatter | InputError]:
     found: dict[int, Scatter | InputError] = {}
     try:
         for group, (chain,) in chains_of(batch, accuracy=_Rough):
@@ -210,13 +210,14 @@ def _exact(batch: Batch, cells: Sequence[Cell], order: int) -> dict[int, Scatter
             found[group.numbers[0]] = scatter
         return found
     except InputError as error:
-        parts = [_exact(half, cells, order) for half in batch.halves()]
+        parts = [_linear_scatters(half, cells, order) for half in batch.halves()]
         return parts[0] | parts[1] if parts else {batch.groups[0].numbers[0]: error}
 
 
 def _of_chain(chain: Chain, noise: float, order: int) -> tuple[Scatter, float]:
-    """Given the points, the bias is the noiseless fit's gap and the spread is its standard error.
+    """Given the points, the bias is the noiseless fit's gap g and the spread is its standard error σs.
 
+    Over the draws the bias is mean(g), and by the law of total variance std² = var(g) + σ² mean(s²).
     Also the RMS of the bounds on those gaps' rounding.
     """
     place = chain.model.all_terms.orders.index(order)
@@ -246,10 +247,9 @@ def _simulated(cell: Cell, order: int) -> Scatter | InputError:
     return Scatter(bias, std, floor, doubt=2 * std / math.sqrt(own.repeats or 1))
 
 
-# `advise`: which degree and window estimate one Taylor coefficient best, and how many points that takes.
+# Ranking the candidates, and the fewest points that meet a tolerance.
 
 
-_MOST_POINTS = 10**9
 _MOST_TRIED_POINTS = 300_000
 """Past this, n follows from the spread's falling as 1/√n rather than from trying it."""
 
@@ -362,7 +362,7 @@ def _with_sure_leader(ranked: list[Ranked], term: int) -> list[Ranked]:
     checked: list[Candidate] = []
     while (leader := ranked[0].candidate) not in checked and len(checked) < _MOST_CHECKED:
         checked.append(leader)
-        cell = careful(leader.cell)
+        cell = with_more_draws(leader.cell)
         if design_count(cell) != design_count(leader.cell) and isinstance(own := scatters([cell], term)[0], Scatter):
             ranked = sorted([Ranked(leader, own), *ranked[1:]], key=lambda each: each.scatter.rmse)
     return ranked
@@ -384,7 +384,7 @@ def _meet(ranked: list[Ranked], term: int, tolerance: float) -> tuple[int | None
     n, candidate = min(found, key=lambda pair: pair[0])
     if n <= _MOST_TRIED_POINTS and plan_of(candidate.cell).is_fixed:
         n, candidate = _undercut(int(n), candidate, ranked, term, tolerance)
-    if n <= _MOST_POINTS:
+    if n <= MAX_POINTS:
         how = "found" if n <= _MOST_TRIED_POINTS else "forecast"
         goal = f"The fewest points {how} for an RMSE within {tolerance:g}"
         return int(n), candidate, f"{goal} are {int(n):,}, with {_spelled(candidate.settings)}."
@@ -437,7 +437,7 @@ def _fewest_points(each: Ranked, term: int, tolerance: float) -> float:
 
     def at(n: int) -> Ranked | None:
         trial = _with_points(each.candidate, n)
-        found = scatters([careful(trial.cell)], term)[0]
+        found = scatters([with_more_draws(trial.cell)], term)[0]
         return Ranked(trial, found) if isinstance(found, Scatter) else None
 
     def meets(n: int) -> bool:

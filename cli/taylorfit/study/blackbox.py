@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from taylorfit.analysis.probe import first_reach, local_series, piece_over, pieces_along
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.config.load import Overrides, Source, load_experiment
-from taylorfit.data.dataset import DataSet
+from taylorfit.data.dataset import Cells, DataSet, with_y
 from taylorfit.data.distributions import Plan
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.blackbox import BlackBox, Sketch, Symbol
@@ -108,12 +108,11 @@ def _bound(cells: Sequence[Cell], box: BlackBox) -> list[Cell]:
 
 def _labelled(data: DataSet, box: BlackBox) -> DataSet:
     """Inputs alone, with the black box's values in place of the stand-in's."""
-    labels, digits = box.values(data.x, strict=True), list(data.digits)
+    labels = box.values(data.x, strict=True)
     if not (is_finite := np.isfinite(labels)).all():
         place = box.place(tuple(data.x[:, is_finite.argmin()]))
         raise SettingError("target", f"{box.label} is not a finite real number at {place}")
-    digits[len(data.x)] = None
-    return replace(data, y=labels, digits=digits)
+    return with_y(data, data.y_name, Cells(labels))
 
 
 def _taylor(box: BlackBox, center: Floats, terms: Terms, sides: Floats, budget: int | None) -> Floats:

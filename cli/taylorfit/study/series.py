@@ -31,7 +31,7 @@ Center = str | float | Mapping[str, str | float]
 def series_result(text: str, order: int | None, center: Center = 0, degrees: str | None = None) -> Result:
     """`degrees`, as M/N, asks for a Padé approximant too. The order is then M + N unless it is given."""
     expression = parse(text)
-    target = _centred(expression, expression.names or ("x",), center)
+    target = _target_about(expression, expression.names or ("x",), center)
     tables = {}
     if degrees is not None:
         top, bottom = _pade_degrees(degrees)
@@ -52,8 +52,7 @@ def series_result(text: str, order: int | None, center: Center = 0, degrees: str
             notes.append(
                 f"`{name}` is empty where it lies outside float64's range, first at {columns['term'][outside][0]}."
             )
-    config = {"expression": text, "order": order, "center": dict(center) if isinstance(center, Mapping) else center}
-    config |= {"pade": degrees} if tables else {}
+    config = _config(text, order, center) | ({"pade": degrees} if tables else {})
     tables = {"coefficients": Table(columns)} | tables
     return Result("series", "series", config, tables, notes, _facts(target, " ".join(text.split())))
 
@@ -69,7 +68,7 @@ def black_box_series(
     """Estimates with their intervals. `make` gives the black box for the variables in their final order."""
     from taylorfit.analysis.probe import least_budget, local_series
 
-    target = _centred(number(0), tuple(names), center)
+    target = _target_about(number(0), tuple(names), center)
     terms, box, count = _terms(order, len(names)), make(target.names), len(names)
     least = least_budget(count)
     if budget is not None and not (isinstance(budget, int | np.integer) and budget >= least):
@@ -91,14 +90,8 @@ def black_box_series(
         f"and the intervals are at the level {level:g}."
     )
     facts = {"calls": box.calls, "noise": found.noise, "window": window.tolist(), "method": method}
-    config = {
-        "expression": box.label,
-        "order": order,
-        "center": dict(center) if isinstance(center, Mapping) else center,
-    }
-    return Result(
-        "series", "series", config, {"coefficients": Table(columns)}, notes, _facts(target, box.label) | facts
-    )
+    config, tables = _config(box.label, order, center), {"coefficients": Table(columns)}
+    return Result("series", "series", config, tables, notes, _facts(target, box.label) | facts)
 
 
 def _on_failures(box: BlackBox, target: Target, noise: float) -> list[str]:
@@ -123,6 +116,10 @@ def _term_columns(terms: Terms, target: Target) -> dict[str, np.ndarray]:
     }
 
 
+def _config(expression: str, order: int | None, center: Center) -> dict[str, Any]:
+    return {"expression": expression, "order": order, "center": dict(center) if isinstance(center, Mapping) else center}
+
+
 def _facts(target: Target, subject: str) -> dict[str, Any]:
     places = [constant_float(value) for value in target.center]
     return {"axes": [], "variables": list(target.names), "center": places, "subject": subject}
@@ -142,16 +139,17 @@ def _pade_table(target: Target, top: int, bottom: int) -> Table:
     """The poles are in the user's coordinate, the nearest to the center first. They belong to no order."""
     if len(target.names) > 1:
         raise SettingError("pade", f"needs one variable, but the expression has {listed(target.names, 'and')}")
-    bits = pade_bits(top, bottom)
+    # The condition number grows by a few bits for each order, and elimination on balls loses as much again.
+    bits = 512 + 64 * (top + bottom)
     with computing(), ctx.workprec(bits):
         series = target.taylor_at(Terms.up_to(top + bottom).powers, bits).tolist()
         if absent := [order for order, value in enumerate(series) if not value.is_finite()]:
             raise SettingError("pade", missing_derivative(target, absent[0]).split(", so")[0])
-        found = pade(series, top, bottom)
+        found = _pade(series, top, bottom)
         if found is None:
             cause = f"no ratio of degrees {top}/{bottom} agrees with {target.quoted} through order {top + bottom}"
             raise SettingError("pade", f"{cause}; raise or lower one of them by 1")
-        places = np.array(poles(found[1]), dtype=complex) + constant_float(target.center[0])
+        places = np.array(_poles(found[1]), dtype=complex) + constant_float(target.center[0])
     size = max(top, bottom) + 1
     columns = {"order": np.arange(size, dtype=float)}
     for name, values in zip(("numerator", "denominator"), found, strict=True):
@@ -171,7 +169,7 @@ def _in_float64(values: Sequence[arb | None]) -> Floats:
 
 
 @computing()  # Constants are evaluated with flint.
-def _centred(expression: Expression, names: tuple[str, ...], center: Center) -> Target:
+def _target_about(expression: Expression, names: tuple[str, ...], center: Center) -> Target:
     if not isinstance(center, Mapping):
         return Target(expression, names, (_constant(center),) * len(names))
     if unknown := [name for name in center if name not in names]:
@@ -216,12 +214,7 @@ _DUST = 1e-17
 """A part of a pole that is this small beside the whole is below float64's rounding of it."""
 
 
-def pade_bits(top: int, bottom: int) -> int:
-    """The condition number grows by a few bits for each order, and elimination on balls loses as much again."""
-    return 512 + 64 * (top + bottom)
-
-
-def pade(series: Sequence[arb], top: int, bottom: int) -> tuple[list[arb], list[arb]] | None:
+def _pade(series: Sequence[arb], top: int, bottom: int) -> tuple[list[arb], list[arb]] | None:
     """p and q in lowest terms, or None where no q with q(0) = 1 reaches the order M + N.
 
     A singular system lies inside a square block of equal entries of the Padé table. Moving up the diagonal reaches
@@ -237,7 +230,7 @@ def pade(series: Sequence[arb], top: int, bottom: int) -> tuple[list[arb], list[
     return _cleaned([product[order] for order in range(degree + 1)]), _cleaned(denominator)
 
 
-def poles(denominator: Sequence[arb]) -> list[complex]:
+def _poles(denominator: Sequence[arb]) -> list[complex]:
     """The roots, each as often as it occurs, the nearest first."""
     roots, rest = [], _trimmed(denominator)
     # Rounding would split a multiple root into a cluster, so q / gcd(q, q′) gives up each root once at a time.
