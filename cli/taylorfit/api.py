@@ -85,8 +85,6 @@ def fit(
     if "data" in keys:
         raise SettingError("data", "does not go with fit, whose data are x and y; use run")
     columns = _inputs(x, np.size(y))
-    if np.ndim(keys.get("center", 0)):
-        keys["center"] = _by_name(keys["center"], list(columns))
     label, errors = (_unlike(name, columns) for name in ("y", "sigma"))
     data: dict[str, Any] = {"x": list(columns), "y": label, "frame": columns}
     columns[label] = _array(y, "y")
@@ -121,7 +119,9 @@ def series(
             raise SettingError(
                 "level" if budget is None else "budget", "is for a callable; a formula's series is exact"
             )
-        degrees = pade if pade is None or isinstance(pade, str) else "/".join(map(str, pade))
+        if not isinstance(center, Mapping) and np.ndim(center):
+            raise SettingError("center", "a formula's variables have no order, so name them, as in {'x': 0, 'y': 1}")
+        degrees = None if pade is None else "/".join(map(str, np.ravel(pade)))
         return Result.of(series_result(expression, order, center, degrees))
     if pade is not None:
         raise SettingError("pade", "needs a formula, as a callable's estimated coefficients are too inexact for it")
@@ -129,8 +129,9 @@ def series(
     if isinstance(center, Mapping):
         names = list(center) if len(center) >= len(names) else names
     elif np.ndim(center):
-        names = names if len(names) == np.size(center) else [f"x{number + 1}" for number in range(np.size(center))]
-        center = _by_name(center, names)
+        values = np.ravel(center).tolist()
+        names = names if len(names) == len(values) else [f"x{number + 1}" for number in range(len(values))]
+        center = dict(zip(names, values, strict=True))
     elif len(names) < 2:
         names = ["x"]
     make = partial(Function, expression)
@@ -180,13 +181,6 @@ def _unlike(name: str, taken: Mapping[str, Any]) -> str:
     return _unlike(f"{name}_", taken) if name in taken else name
 
 
-def _by_name(center: ArrayLike, names: list[str]) -> dict[str, Any]:
-    values = np.ravel(center).tolist()
-    if len(values) != len(names):
-        raise SettingError("center", f"needs one number for each of {', '.join(names)}, not {len(values)}")
-    return dict(zip(names, values, strict=True))
-
-
 def _array(values: ArrayLike, name: str, kinds: str = "fiu") -> np.ndarray:
     """Arrays of these kinds are left for the reader to convert, as it makes its copy."""
     kind = getattr(getattr(values, "dtype", None), "kind", "O")
@@ -201,7 +195,7 @@ def _without_function(source: Source, overrides: Overrides) -> tuple[Callable[..
     """The target if it is a callable, and the rest."""
     target = source.get("target") if isinstance(source, Mapping) else None
     if isinstance(source, Mapping) and callable(target):
-        if "target" in (source.get("sweep") or ()):
+        if isinstance(sweep := source.get("sweep"), Mapping) and "target" in sweep:
             raise SettingError("sweep.target", "does not go with a callable, which is the one target")
         source = {**source, "target": None}
     target = dict(overrides).get("target", target)

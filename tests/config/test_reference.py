@@ -77,9 +77,20 @@ def test_the_shipped_configs_load(path):
 
 def test_the_starter_loads_with_its_commented_keys_too():
     assert len(load_experiment(starter_text().encode()).cells) == 1
-    opened = re.sub(r"^# (?=[a-z]+:|  )", "", starter_text(), flags=re.MULTILINE)
+    opened = re.sub(r"^# (?=[a-z]+:|  )", "", starter_text().partition("# The other keys")[0], flags=re.MULTILINE)
     cells = load_experiment(opened.encode()).cells
     assert (len(cells), cells[0].repeats, len(cells[0].optimizers)) == (10, 200, 2)
+
+
+def test_the_starter_names_every_key():
+    documented = {key.rpartition(".")[2] for key in table_rows("(?:range )?key")}
+    assert documented <= set(re.findall(r"\w+", starter_text()))
+
+
+@pytest.mark.parametrize("key", ["objective", "start", "start.x", "derive.slope", "sampling.variables.x.std"])
+def test_the_schema_lets_any_key_be_swept(key):
+    sweep = SCHEMA["properties"]["sweep"]
+    assert key in sweep["properties"] or any(re.search(pattern, key) for pattern in sweep["patternProperties"])
 
 
 @pytest.mark.parametrize("label", ["1e-3", "089", "null", "no", "a: b", "# c", "[x]", "é'\""])

@@ -1,6 +1,7 @@
 """The options that commands share. This module stays light, so that `--help` is quick."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from taylorfit.commands.printing import progress_bar
+from taylorfit.errors import InputError
 from taylorfit.machine import available_cores
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a dotted key. Repeatable.")
     @click.option("--target", metavar="EXPR", help="The function to fit.")
     @click.option("--degree", metavar="N", help="The polynomial's total degree.")
-    @click.option("--center", metavar="X", help="The point to expand about.")
+    @click.option("--center", metavar="X", help="The point to expand about: a number, min, max, or x=0,y=1.")
     @click.option("--data", type=click.Path(readable=False), metavar="FILE", help="A data file to fit; - reads stdin.")
     @click.option("--x", multiple=True, metavar="COLUMN", help="The input: a column or expression. Repeatable.")
     @click.option("--y", multiple=True, metavar="COLUMN", help="The labels. Repeat it, or say all, for many curves.")
@@ -81,6 +83,7 @@ def override_options(command: Callable[..., None]) -> Callable[..., None]:
         from taylorfit.config.load import parse_override
 
         flags = {key: rest.pop(key) for key in ("target", "degree", "center")}
+        flags["center"] = flags["center"] and parse_center(flags["center"])
         flags["data.file"] = "/dev/stdin" if data == "-" else data and os.path.abspath(data)
         flags |= {f"data.{key}": _columns(rest.pop(key)) for key in ("x", "y", "sigma", "by")}
         flags["data.where"] = rest.pop("where")
@@ -104,6 +107,18 @@ def _columns(given: str | tuple[str, ...] | None) -> Any:
     if isinstance(given, tuple):
         return list(map(_columns, given)) if len(given) > 1 else _columns(given[0] if given else None)
     return int(given) if given and given.isdecimal() and len(given) < 10 else given
+
+
+def parse_center(text: str) -> str | dict[str, str]:
+    """A constant, or NAME=VALUE pairs."""
+    if "=" not in text:
+        return text
+    # Only a comma before NAME= separates: the others belong to min(a, b) and its like.
+    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
+    center = {name.strip(): value.strip() for name, _, value in pairs}
+    if len(center) < len(pairs) or not all(center) or not all(center.values()):
+        raise InputError(f"--center: expected each variable once, as in x=0,y=1, not {text}")
+    return center
 
 
 def config_source(argument: str | None, overrides: list[tuple[str, Any]]) -> Path | bytes | None:

@@ -1,6 +1,5 @@
 """The commands that need no config or stored result: `series`, `init` and `schema`. Each imports only what it uses."""
 
-import re
 import shlex
 from functools import cache, partial
 from pathlib import Path
@@ -10,7 +9,6 @@ from msgspec import json
 
 from taylorfit.commands import options
 from taylorfit.commands.printing import print_results, tell, write_bytes
-from taylorfit.errors import InputError
 
 
 # With no short options, -x^2 and -sinh(x) pass as the expression.
@@ -48,27 +46,16 @@ def series_command(
     from taylorfit.study.series import black_box_series, series_result
 
     if program is None:
-        print_results([series_result(expression or "", order, _parse_center(center), pade)], form)
+        print_results([series_result(expression or "", order, options.parse_center(center), pade)], form)
         return
     if pade is not None:
         raise click.UsageError("--pade needs EXPR, as a program's estimated coefficients are too inexact for it.")
     from taylorfit.expression.command import placeholders
 
     opened = cache(partial(options.open_program, program, out=out, jobs=jobs, seconds=timeout))
-    result = black_box_series(opened, placeholders(program), order, _parse_center(center), budget)
+    result = black_box_series(opened, placeholders(program), order, options.parse_center(center), budget)
     opened(tuple(result.facts["variables"])).discard()
     print_results([result], form)
-
-
-def _parse_center(text: str) -> str | dict[str, str]:
-    if "=" not in text:
-        return text
-    # Only a comma before NAME= separates: the others belong to min(a, b) and its like.
-    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
-    center = {name.strip(): value.strip() for name, _, value in pairs}
-    if len(center) < len(pairs) or not all(center) or not all(center.values()):
-        raise InputError(f"--center: expected each variable once, as in x=0,y=1, not {text}")
-    return center
 
 
 @click.command("init")

@@ -194,8 +194,9 @@ def _checked_items(node: Node, rule: KeyRule, folder: Path) -> list[Node] | dict
     items = [checked(item, rule, node.key, folder) for item in node.value]
     if not items or any(item.value is None and rule.kind != "any" for item in items):
         raise node.error("the list has an empty item" if items else "the list is empty")
-    if node.rule.entry is None:
+    if not (node.rule.entry and node.rule.entry.is_mapping):
         return items
+    # A list of variables is short for a mapping in which none has keys of its own.
     names = {item.value: _checked_entry(node, item.value, Node({}, item.where), folder) for item in items}
     if len(names) < len(items):
         raise node.error("a name is listed twice")
@@ -255,6 +256,8 @@ def assigned(node: Node, path: KeyPath, value: Node) -> Node:
     if not path:
         return value
     name, rest = path[0], path[1:]
+    if isinstance(node.value, list) and node.rule.is_numeric:
+        raise value.error(f"{node.key} is a list; write it as a mapping to set one variable apart")
     if isinstance(node.value, list):
         takers = {item for item in node.value if _takes(item, name)} or set(node.value)
         return replace(node, value=[assigned(item, path, value) if item in takers else item for item in node.value])

@@ -148,6 +148,7 @@ FIT = KeyRule(
             "The point of expansion: a number, one a variable, or the curve's min or max.",
             "number",
             ("min", "max"),
+            item=NUMBER,
             entry=NUMBER,
             default="0",
         ),

@@ -128,7 +128,7 @@ NULLS = ("", "~", "null", "Null", "NULL")
 
 _PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
-_OPTIONS = {"target": "--target", "degree": "--degree", "data.file": "--data"}
+_OPTIONS = {"target": "--target", "degree": "--degree", "center": "--center", "data.file": "--data"}
 _DECIMAL_COMMA = "a comma separates items here; write decimals with a point"
 _SLIPS = (
     (r"^[ -]*\t", "indent with spaces, not tabs"),

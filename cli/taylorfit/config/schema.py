@@ -71,8 +71,10 @@ def _range_schema() -> Schema:
 
 
 def _sweep_schema() -> Schema:
+    rules = dict(dotted_keys(FIT)) | dict(dotted_keys(FREE_DESCENT))
+    open_ended = [key.replace(".", r"\.") for key, rule in rules.items() if rule.entry and key != "sweep"]
     axes = {}
-    for key, rule in dotted_keys(FIT):
+    for key, rule in rules.items():
         forms: list[Schema] = [{"type": "array", "minItems": 1}, {"$ref": "#/$defs/range"}]
         axes[key] = {"description": rule.about, "anyOf": forms + [{"type": "object"}] * rule.is_mapping}
     del axes["name"], axes["sweep"]
@@ -80,9 +82,7 @@ def _sweep_schema() -> Schema:
         "description": FIT.keys["sweep"].about,
         "type": ["object", "null"],
         "properties": axes,
-        "patternProperties": {
-            r"^(parameters|center|fixed|sampling\.variables|optimizer\.options)\.": {"type": ["array", "object"]}
-        },
+        "patternProperties": {rf"^({'|'.join(open_ended)})\.": {"type": ["array", "object"]}},
         "additionalProperties": False,
     }
 

@@ -73,6 +73,11 @@ def center(view: View) -> tuple[Expression, ...]:
         return (number(0),) * len(names)  # until the cell has what it takes to find the extremum
     if isinstance(node.value, str):
         return tuple(_position(view, node, name) for name in names)
+    if isinstance(node.value, list):
+        if len(node.value) != len(names):
+            advice = "; to try several values, put the key under sweep" * (len(names) == 1)
+            raise node.error(f"needs one number for each of {listed(names, 'and')}, not {len(node.value)}{advice}")
+        return tuple(_position(view, given, name) for given, name in zip(node.value, names, strict=True))
     check_are_variables(node, names)
     return tuple(_position(view, given, name) if (given := node.at(name)) else number(0) for name in names)
 

@@ -24,3 +24,16 @@ seed: 0
 # sweep:
 #   degree: {from: 1, to: 5}
 #   sampling.n: [100, 10000]
+
+# The other keys, which `taylorfit schema` describes:
+# - the run: name, parameters
+# - the model: terms, fixed, weight, ridge, minimum_norm, loss, huber_delta
+# - approximations: accuracy, precision
+# - estimates: derive, level
+# - under sampling: step, mean, std, scale, a, b, variables
+# - under data, in place of sampling: file, x, y, where, by, table, sigma, covariance, systematic,
+#     separator, decimal, encoding, sheet
+# - under optimizer: label, epochs, batch_size, tolerance, momentum, schedule, init, basis, gradient,
+#     estimator, options
+# - in a range: count, step, log
+# - for `taylorfit descent`, in place of a fit: objective, start
