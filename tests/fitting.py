@@ -4,11 +4,10 @@ import mpmath
 import numpy as np
 
 from taylorfit.analysis.status import judge
-from taylorfit.data.streams import Draw
-from taylorfit.engines.problem import DesignRows, Problem, Runs, run_engine
-from taylorfit.engines.settings import Loss, Optimizer
+from taylorfit.data.measure import Draw
+from taylorfit.engines.registry import DesignRows, Loss, Optimizer, Problem, Runs, run_engine
 from taylorfit.expression.parser import parse
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.terms import Terms
 
 

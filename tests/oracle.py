@@ -6,8 +6,8 @@ import mpmath as mp
 import numpy as np
 
 from taylorfit.config.load import load_experiment
+from taylorfit.data.measure import Draw
 from taylorfit.data.samples import DrawnSample
-from taylorfit.data.streams import Draw
 
 NAMES = {
     **{

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from fitting import fit, optimizer_of, problem_of
 from taylorfit.analysis.trajectory import trace_fit, trace_objective
-from taylorfit.engines.settings import DESCENT_RULES
+from taylorfit.engines.registry import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.parser import parse
 

@@ -8,7 +8,7 @@ import pytest
 
 from taylorfit.config.load import load_descent, load_experiment, parse_override
 from taylorfit.config.schema import dump_config
-from taylorfit.engines.settings import Loss, Optimizer
+from taylorfit.engines.registry import Loss, Optimizer
 from taylorfit.errors import InputError
 from taylorfit.expression.parser import parse
 from taylorfit.expression.tree import number

@@ -11,7 +11,7 @@ from taylorfit.config.load import load_descent, load_experiment
 from taylorfit.config.schema import dump_config, json_schema, starter_text
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.distributions import DISTRIBUTIONS
-from taylorfit.engines.settings import Optimizer
+from taylorfit.engines.registry import Optimizer
 from taylorfit.expression.functions import EXTREMES, FUNCTIONS
 
 ROOT = Path(__file__).parents[2]

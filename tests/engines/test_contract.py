@@ -7,8 +7,17 @@ from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, optimizer_of, powers_of, problem_of, runs_of, verdict
 from taylorfit.engines.objectives import MeanLoss
-from taylorfit.engines.problem import DesignRows, Runs, run_engine
-from taylorfit.engines.settings import BASES, DESCENT_RULES, FULL_BATCH_RULES, SCHEDULES, Loss, memory_needed
+from taylorfit.engines.registry import (
+    BASES,
+    DESCENT_RULES,
+    FULL_BATCH_RULES,
+    SCHEDULES,
+    DesignRows,
+    Loss,
+    Runs,
+    memory_needed,
+    run_engine,
+)
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.terms import Terms
 

@@ -7,10 +7,8 @@ from msgspec.structs import replace
 from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, optimizer_of, problem_of, verdict
-from taylorfit.engines.problem import DesignRows, Runs, run_engine
-from taylorfit.engines.settings import BASES, DESCENT_RULES
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.engines.registry import BASES, DESCENT_RULES, DesignRows, Runs, run_engine
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Terms
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fitting import fit, least_squares, problem_of
-from taylorfit.data.streams import Draw, Stream, generator
+from taylorfit.data.measure import Draw, Stream, generator
 from taylorfit.engines.objectives import Formula, FreeObjective
 from taylorfit.expression.functions import FUNCTIONS
 from taylorfit.expression.parser import parse

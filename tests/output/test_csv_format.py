@@ -6,8 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from taylorfit.output.csv_format import csv_chunks, layout_of, parse_csv
-from taylorfit.output.formats import document_chunks
+from taylorfit.output.formats import csv_chunks, document_chunks, layout_of, parse_csv
 from taylorfit.study.result import BLOCK_ROWS, Result, Table
 
 

@@ -5,7 +5,7 @@ import pytest
 from flint import arb, ctx
 
 from taylorfit.polynomial.balls import balls, midpoints, norm, power_sums
-from taylorfit.polynomial.batch import Estimate, Polynomials, Shift
+from taylorfit.polynomial.fit import Estimate, Polynomials, Shift
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Terms
 

@@ -16,15 +16,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.data.measure import Datasets, Measure, Population, Sample, progress, reporting
-from taylorfit.engines.problem import DesignRows, Problem, Runs, Solution, run_engine
-from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
+from taylorfit.engines.registry import (
+    DEFAULT_OPTIMIZERS,
+    DesignRows,
+    Loss,
+    Optimizer,
+    Problem,
+    Runs,
+    Solution,
+    run_engine,
+)
 from taylorfit.errors import SettingError
 from taylorfit.lstsq.model import TAYLOR_BITS, LeastSquares, Model
 from taylorfit.lstsq.solve import solve
 from taylorfit.lstsq.tolerances import Accuracy
 from taylorfit.polynomial.balls import EPSILON, Floats
-from taylorfit.polynomial.batch import Estimate, Polynomials, within_taylor
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Estimate, Fit, Polynomials, within_taylor
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.precision import Precision
 from taylorfit.polynomial.terms import Indices, Terms

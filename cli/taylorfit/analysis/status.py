@@ -12,13 +12,12 @@ from msgspec.structs import replace
 
 from taylorfit.engines.algebra import Flags
 from taylorfit.engines.objectives import curve_of, smoothing_of
-from taylorfit.engines.problem import PaceForecast, Problem, Runs, Solution
+from taylorfit.engines.registry import Optimizer, PaceForecast, Problem, Runs, Solution
 from taylorfit.engines.rules import rule_of
-from taylorfit.engines.settings import Optimizer
 from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.qr import finite, weights_of
 from taylorfit.polynomial.balls import EPSILON, Floats, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 

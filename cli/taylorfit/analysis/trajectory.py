@@ -18,10 +18,9 @@ from taylorfit.engines.algebra import extreme_eigenvalues, is_finite
 from taylorfit.engines.descent import DescentReport, descend
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import Formula, FreeObjective, MeanLoss, Objective, Quadratic, tabulate
-from taylorfit.engines.problem import Problem, Solution
+from taylorfit.engines.registry import Optimizer, Problem, Solution
 from taylorfit.engines.regression import Regression
 from taylorfit.engines.rules import Parabola
-from taylorfit.engines.settings import Optimizer
 from taylorfit.errors import InputError
 from taylorfit.expression.calculus import is_smooth
 from taylorfit.expression.floats import evaluate

@@ -57,7 +57,7 @@ def run_command(
     load = load_experiment if program is None else partial(_load_for_program, program)
     experiments = [load(options.config_source(config, overrides), overrides) for config in configs or [None]]
     if dry_run:
-        from taylorfit.study.plan import plan_result
+        from taylorfit.study.facts import plan_result
 
         print_results(list(map(plan_result, experiments)), form, table)
         return

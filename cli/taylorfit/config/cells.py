@@ -26,7 +26,7 @@ from taylorfit.config.view import (
 from taylorfit.config.wanted import Wanted, about_extremum, wanted
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Plan
-from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, FULL_BATCH_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
+from taylorfit.engines.registry import DEFAULT_OPTIMIZERS, FULL_BATCH_RULES, OPTIMIZER_KEYS, Loss, Optimizer, solves
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.precision import CHOICES, MOST_SEARCHED_TERMS, Precision

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from taylorfit.config.keys import FIT, FREE_DESCENT, RANGE, KeyRule
 from taylorfit.config.nodes import OTHER_NAMES, InMemory, KeyPath, Node, listed, plain, shown, suggestion, word
-from taylorfit.engines.settings import OPTIMIZER_KEYS
+from taylorfit.engines.registry import OPTIMIZER_KEYS
 from taylorfit.errors import InputError
 
 _KINDS = {"number": "a number", "count": "a whole number", "expression": "an expression", "path": "a file's path"}

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from taylorfit.data.distributions import DISTRIBUTIONS
-from taylorfit.engines.settings import BASES, DEFAULT_OPTIMIZERS, GRADIENTS, INITS, OPTIMIZER_KEYS, SCHEDULES
+from taylorfit.engines.registry import BASES, DEFAULT_OPTIMIZERS, GRADIENTS, INITS, OPTIMIZER_KEYS, SCHEDULES
 
 MAX_BYTES = 2**20
 MAX_DEGREE = 100

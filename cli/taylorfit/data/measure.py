@@ -8,20 +8,64 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
-from typing import NamedTuple
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import arb
 
 from taylorfit.data.distributions import Distribution
-from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.expression.floats import TOLERANCE
 from taylorfit.expression.target import Target
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Indices, Terms
+
+# Random streams that depend on the seed, the repeat and their purpose alone.
+
+
+# The golden-ratio jump of numpy's `jumped`, which keeps any two positions far apart in the period.
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835
+
+
+class Draw(NamedTuple):
+    """Names one sample."""
+
+    seed: int
+    repeat: int
+
+
+class Stream(IntEnum):
+    NOISE = 0
+    INIT = 1
+    SHUFFLE = 2
+    POINTS = 3
+    """The first variable's; variable k has POINTS + k."""
+
+
+def generators(draws: Sequence[Draw], stream: int, block: int = 0) -> Iterator["np.random.Generator"]:
+    """Each draw's generator in turn. It is one object moved about, so use it before asking for the next."""
+    bits = np.random.PCG64DXSM(0)
+    shared = np.random.Generator(bits)
+    for seed, repeat in draws:
+        bits.state = _origin(seed, stream)
+        bits.advance(((repeat << 32) + block) * _JUMP % 2**128)
+        yield shared
+
+
+def generator(draw: Draw, stream: int, block: int = 0) -> "np.random.Generator":
+    return next(generators([draw], stream, block))
+
+
+@lru_cache(maxsize=4096)
+def _origin(seed: int, stream: int) -> Any:
+    return np.random.PCG64DXSM(np.random.SeedSequence(seed, spawn_key=(int(stream),))).state
+
+
+# What a polynomial is fitted to: points, labels and weights, whether drawn, read from a table or laid by quadrature.
+
 
 BLOCK = 2**16
 """Points in a block. Each block has its own stretch of the random streams, so changing this moves the points."""

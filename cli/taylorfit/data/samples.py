@@ -10,8 +10,20 @@ from msgspec.structs import replace
 
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Grid, Place, Plan, Uniform
-from taylorfit.data.measure import BLOCK, Block, Datasets, ExactPoints, Measure, Population, Sample, scaled_exactly
-from taylorfit.data.streams import Draw, Stream, generator, generators
+from taylorfit.data.measure import (
+    BLOCK,
+    Block,
+    Datasets,
+    Draw,
+    ExactPoints,
+    Measure,
+    Population,
+    Sample,
+    Stream,
+    generator,
+    generators,
+    scaled_exactly,
+)
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.errors import SettingError
 from taylorfit.expression.precise import constant_ball, constant_float

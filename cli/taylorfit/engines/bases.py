@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 from taylorfit.engines.algebra import Flags, spectral_norms
-from taylorfit.engines.problem import Problem
+from taylorfit.engines.registry import Problem
 from taylorfit.lstsq.qr import Reduced, invert, reduce_rows, split_directions, triangle_of, weights_of
 from taylorfit.polynomial.balls import Floats, norm, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices
 

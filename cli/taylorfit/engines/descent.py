@@ -13,11 +13,10 @@ from msgspec.structs import replace
 from taylorfit.engines.algebra import Flags, extreme_eigenvalues, is_finite
 from taylorfit.engines.loop import LOSS_ROUNDING, DescentTask, Iterates, StepPlan, iterate
 from taylorfit.engines.objectives import MeanLoss, Objective
-from taylorfit.engines.problem import PaceForecast
+from taylorfit.engines.registry import Optimizer, PaceForecast
 from taylorfit.engines.rules import MOMENTUM, Parabola, Tuning, batch_sharpness, rule_of, tune
-from taylorfit.engines.settings import Optimizer
 from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
 MOST_ROUNDS = 2000

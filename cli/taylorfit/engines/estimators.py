@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taylorfit.data.streams import Draw, Stream, generator
+from taylorfit.data.measure import Draw, Stream, generator
 from taylorfit.engines.bases import choose_basis, gather
-from taylorfit.engines.problem import Problem, Runs, Solution
-from taylorfit.engines.settings import Optimizer
+from taylorfit.engines.registry import Optimizer, Problem, Runs, Solution
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 
 MOST_REFITS = 2000
 """Reweighting gains a constant share a refit, and a small one where Huber's δ is narrow."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from flint import arb, ctx, fmpz_mat
 
-from taylorfit.engines.problem import Problem
+from taylorfit.engines.registry import Problem
 from taylorfit.engines.remez import exchange
 from taylorfit.engines.ripples import EXACT_BITS, exact_powers, ripples_of, rows_of
 from taylorfit.engines.spans import covering, span_in
@@ -30,8 +30,7 @@ from taylorfit.polynomial.balls import (
     product,
     zeros,
 )
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.precision import Precision
 from taylorfit.polynomial.terms import Indices
 

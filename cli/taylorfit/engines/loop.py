@@ -11,8 +11,8 @@ from msgspec import Struct
 from taylorfit.engines.algebra import Flags, is_finite
 from taylorfit.engines.minibatch import Batches, Segments, pays_off
 from taylorfit.engines.objectives import MeanLoss, Objective, Smoothing, curve_of
+from taylorfit.engines.registry import Loss, Optimizer
 from taylorfit.engines.rules import Next, Rule, State, Tuning
-from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.polynomial.balls import Floats, norm, times
 from taylorfit.polynomial.terms import Indices
 

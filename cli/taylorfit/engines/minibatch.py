@@ -12,11 +12,11 @@ from typing import cast
 import numpy as np
 from msgspec import Struct
 
-from taylorfit.data.streams import Draw, Stream, generator
+from taylorfit.data.measure import Draw, Stream, generator
 from taylorfit.engines.objectives import MeanLoss, Objective
 from taylorfit.engines.rules import Next, Rule, State, Tuning
 from taylorfit.polynomial.balls import Floats
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
 GATHERED = 2**18

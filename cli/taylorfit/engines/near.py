@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from taylorfit.data.measure import compensated_sum
-from taylorfit.engines.problem import DesignRows, Problem
+from taylorfit.engines.registry import DesignRows, Problem
 from taylorfit.lstsq.qr import weights_of
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
 from taylorfit.polynomial.frames import Frame

@@ -11,13 +11,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from taylorfit.engines.settings import Loss
+from taylorfit.engines.registry import Loss
 from taylorfit.expression.calculus import ZERO, derivative, spelled_out
 from taylorfit.expression.floats import compile_floats, compile_sharp
 from taylorfit.expression.precise import nearest_float
 from taylorfit.expression.tree import Expression, Operand, add, call, number, rational, variable, walk
 from taylorfit.polynomial.balls import Floats, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
 RESIDUAL, WIDTH = variable("r"), variable("width")

@@ -16,17 +16,15 @@ from taylorfit.engines import near
 from taylorfit.engines.descent import Rounds
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.objectives import MeanLoss, curve_of
-from taylorfit.engines.problem import DesignRows, Problem
+from taylorfit.engines.registry import DesignRows, Loss, Optimizer, Problem
 from taylorfit.engines.regression import Regression
 from taylorfit.engines.rules import Parabola
-from taylorfit.engines.settings import Loss, Optimizer
 from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.qr import finite
 from taylorfit.lstsq.quadrature import float_rule
 from taylorfit.lstsq.residual import Residual
 from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
-from taylorfit.polynomial.batch import Estimate, Polynomials, Shift, pick
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Estimate, Fit, Polynomials, Shift, pick
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices
 

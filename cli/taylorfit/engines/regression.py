@@ -7,19 +7,18 @@ from itertools import compress
 import numpy as np
 from msgspec.structs import replace
 
-from taylorfit.data.streams import Draw, Stream, generators
+from taylorfit.data.measure import Draw, Stream, generators
 from taylorfit.engines.algebra import is_finite
 from taylorfit.engines.bases import choose_basis, gather
 from taylorfit.engines.descent import DescentReport, descend
 from taylorfit.engines.loop import DescentTask
 from taylorfit.engines.minibatch import Batches
 from taylorfit.engines.objectives import MeanLoss, Quadratic, curve_of, smoothing_of
-from taylorfit.engines.problem import History, PaceForecast, Problem, Runs, Solution
+from taylorfit.engines.registry import History, Optimizer, PaceForecast, Problem, Runs, Solution, steps_need_points
 from taylorfit.engines.rules import rule_of
-from taylorfit.engines.settings import Optimizer, steps_need_points
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import EPSILON, Floats, times
-from taylorfit.polynomial.batch import pick
+from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
 NUMBERS_AT_ONCE = 2**22

@@ -9,13 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from flint import arb, ctx
 
-from taylorfit.engines.problem import Problem, Runs, Solution
+from taylorfit.engines.registry import Optimizer, Problem, Runs, Solution
 from taylorfit.engines.ripples import EXACT_BITS, Ripples, exact_powers, ripples_of, rows_of
-from taylorfit.engines.settings import Optimizer
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import Floats, balls, exponent, midpoints, norm, widened
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.terms import Indices
 
 _MOST_ROUNDS = 60

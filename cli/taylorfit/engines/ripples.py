@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from taylorfit.data.measure import Measure, Sample
 from taylorfit.data.weights import Weight
-from taylorfit.engines.problem import Problem
+from taylorfit.engines.registry import Problem
 from taylorfit.engines.spans import Span, covering, weighted_span
 from taylorfit.errors import SettingError
 from taylorfit.expression.target import POLE_GROWTH, EndedTarget, Target, growth, shared_target
@@ -28,8 +28,7 @@ from taylorfit.lstsq.residual import (
     weight_poles,
 )
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Terms
 

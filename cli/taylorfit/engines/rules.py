@@ -11,7 +11,7 @@ import numpy as np
 
 from taylorfit.engines.algebra import FLAT, balanced_spectrum, extreme_eigenvalues, solve_symmetric
 from taylorfit.engines.objectives import MeanLoss, Objective
-from taylorfit.engines.settings import Optimizer
+from taylorfit.engines.registry import Optimizer
 from taylorfit.lstsq.qr import finite
 from taylorfit.polynomial.balls import Floats, norm, times
 

@@ -16,7 +16,7 @@ from taylorfit.expression.precise import constant_ball, constant_float, evaluate
 from taylorfit.expression.series import taylor
 from taylorfit.expression.tree import Expression, add, number, substitute, variable
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, radii
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.terms import Terms
 
 GROWTH_BITS = 768

@@ -30,7 +30,7 @@ from taylorfit.polynomial.balls import (
     widened,
     zeros,
 )
-from taylorfit.polynomial.batch import Estimate, Polynomials
+from taylorfit.polynomial.fit import Estimate, Polynomials
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices, Terms
 

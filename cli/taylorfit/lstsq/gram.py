@@ -18,7 +18,7 @@ from taylorfit.data.measure import Block, Sample
 from taylorfit.lstsq.model import Geometry, Model, Projection, Solved
 from taylorfit.lstsq.tolerances import cancellation, sum_rounding
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, norm, times
-from taylorfit.polynomial.batch import Estimate, Polynomials, Shift, pick
+from taylorfit.polynomial.fit import Estimate, Polynomials, Shift, pick
 from taylorfit.polynomial.frames import Frame, moments_from_pairs, products_from_moments
 from taylorfit.polynomial.terms import Indices, Terms
 

@@ -29,7 +29,7 @@ from taylorfit.polynomial.balls import (
     widened,
     zeros,
 )
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Terms
 

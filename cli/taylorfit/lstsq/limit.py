@@ -22,8 +22,7 @@ from taylorfit.lstsq.model import Geometry, LeastSquares, Scatter
 from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
 from taylorfit.lstsq.tolerances import BELOW_FLOATS, FINAL_CHANGE, GAUSS_RESOLUTION, MOST_BITS, USABLE_CHANGE
 from taylorfit.polynomial.balls import Floats, all_finite, midpoints, powers_of, root, widened
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Terms
 

@@ -13,8 +13,7 @@ from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Balls, Floats, cholesky, midpoints, norm, product, root
-from taylorfit.polynomial.batch import Estimate, Polynomials, Shift, pick
-from taylorfit.polynomial.fit import Fit, equal_rows, gathered
+from taylorfit.polynomial.fit import Estimate, Fit, Polynomials, Shift, equal_rows, gathered, pick
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices, Monomial, Terms
 

@@ -15,7 +15,7 @@ from taylorfit.expression.breakpoints import Breakpoint, breakpoints_between
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import GROWTH_BITS, POLE_GROWTH, EndedTarget, Target, growth
 from taylorfit.expression.tree import number
-from taylorfit.lstsq.pieces import needed_degree, resolve
+from taylorfit.lstsq.domain import needed_degree, resolve
 from taylorfit.lstsq.tolerances import BELOW_FLOATS
 from taylorfit.polynomial.balls import (
     EPSILON,
@@ -32,7 +32,7 @@ from taylorfit.polynomial.balls import (
     radii,
     zeros,
 )
-from taylorfit.polynomial.batch import Polynomials, pick
+from taylorfit.polynomial.fit import Polynomials, pick
 from taylorfit.polynomial.frames import Box, Chebyshev, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 

@@ -16,7 +16,7 @@ from taylorfit.lstsq.limit import as_limit, missing_limit
 from taylorfit.lstsq.model import LeastSquares
 from taylorfit.lstsq.quadrature import Orthonormal, Quadrature, gauss_rule, rule_on, working_bits
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, balls, midpoints, product, root, widened
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.terms import Terms
 
 _SAFETY = 4

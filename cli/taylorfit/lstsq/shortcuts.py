@@ -21,7 +21,7 @@ from taylorfit.lstsq.residual import ChebyshevSeries
 from taylorfit.lstsq.tolerances import cancellation
 from taylorfit.polynomial import doubles
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, entries, matrix, normalised, powers_of
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.frames import UNIT, Box, Chebyshev, Frame, moments_from_pairs, products_from_moments
 from taylorfit.polynomial.terms import Terms
 

@@ -28,8 +28,7 @@ from taylorfit.lstsq.shortcuts import ball_refinement, compensated_refinement, s
 from taylorfit.lstsq.tolerances import Accuracy, averaging
 from taylorfit.lstsq.whitened import can_whiten, whitened_sums
 from taylorfit.polynomial.balls import Floats, norm
-from taylorfit.polynomial.batch import Estimate, Polynomials, pick
-from taylorfit.polynomial.fit import equal_rows, gathered
+from taylorfit.polynomial.fit import Estimate, Polynomials, equal_rows, gathered, pick
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 

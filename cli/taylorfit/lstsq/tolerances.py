@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from taylorfit.data.measure import Sample
 from taylorfit.lstsq.model import Model, Projection, Solved
 from taylorfit.polynomial.balls import EPSILON, Floats
-from taylorfit.polynomial.batch import Estimate, Polynomials, within_taylor
+from taylorfit.polynomial.fit import Estimate, Polynomials, within_taylor
 from taylorfit.polynomial.terms import Terms
 
 Flags = NDArray[np.bool_]

@@ -20,7 +20,7 @@ from taylorfit.lstsq.residual import Residual, residual_of
 from taylorfit.lstsq.tolerances import averaging, cancellation
 from taylorfit.polynomial import doubles
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, norm
-from taylorfit.polynomial.batch import Polynomials
+from taylorfit.polynomial.fit import Polynomials
 from taylorfit.polynomial.frames import Box, Chebyshev, Frame
 from taylorfit.polynomial.terms import Terms
 

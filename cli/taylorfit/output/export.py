@@ -13,8 +13,7 @@ from taylorfit.data.dataset import counted
 from taylorfit.data.distributions import CENTRAL_SHARE
 from taylorfit.errors import InputError
 from taylorfit.output.cells import spread_rows, varied_keys
-from taylorfit.output.code import LANGUAGES, Routine
-from taylorfit.output.identifiers import function_name, slot_names
+from taylorfit.output.code import LANGUAGES, Routine, function_name, slot_names
 from taylorfit.output.measured import Accuracy, Exported, Trial, exported
 from taylorfit.output.minimax import rounded_up
 from taylorfit.output.numbers import described, number, setting, settings

@@ -16,12 +16,10 @@ from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_ball
 from taylorfit.expression.target import Target
 from taylorfit.expression.tree import Expression, number
-from taylorfit.output.horner import Program, clenshaw, half_ulp, horner
-from taylorfit.output.integers import Scaling, scaling_for
+from taylorfit.output.horner import Program, Scaling, clenshaw, half_ulp, horner, scaling_for
 from taylorfit.output.weighting import Weighting
 from taylorfit.polynomial.balls import Balls, Floats, balls, centres, midpoints, norm
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Chebyshev, Frame
 from taylorfit.polynomial.precision import Precision
 from taylorfit.polynomial.terms import Terms

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taylorfit.polynomial.batch import MOST_DIGITS
+from taylorfit.polynomial.fit import MOST_DIGITS
 from taylorfit.study.result import WHOLE_COLUMNS, Table
 
 FULL_DIGITS = 10

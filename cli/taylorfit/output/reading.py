@@ -13,7 +13,7 @@ from taylorfit.lstsq.residual import scattered
 from taylorfit.output.cells import owners, varied_keys
 from taylorfit.output.numbers import FITTED_DIGITS, NEEDED_DIGITS, number, setting
 from taylorfit.polynomial.balls import EPSILON, Floats
-from taylorfit.polynomial.batch import MOST_DIGITS
+from taylorfit.polynomial.fit import MOST_DIGITS
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.facts import term_names

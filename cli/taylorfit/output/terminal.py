@@ -65,7 +65,7 @@ def terminal_view(result: Result, width: int) -> str:
 
 def _show_run(screen: Screen, result: Result) -> None:
     if "curves" in result.facts:
-        from taylorfit.output.curves import show_curves
+        from taylorfit.output.estimates import show_curves
 
         show_curves(screen, result)
         screen.say(*verdict(result))

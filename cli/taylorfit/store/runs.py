@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from taylorfit.errors import InputError
 from taylorfit.expression.tree import Expression, as_rows, from_rows
-from taylorfit.output.csv_format import Layout, parse_csv
+from taylorfit.output.formats import Layout, parse_csv
 from taylorfit.study.result import FitBlock, FitSettings, Result, Table, decode_array, encode_array
 
 FOLDER_FORMAT = 2

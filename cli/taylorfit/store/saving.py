@@ -21,8 +21,8 @@ from msgspec.structs import replace
 from taylorfit.config.cells import Experiment
 from taylorfit.config.schema import dump_config
 from taylorfit.errors import InputError, RunError
-from taylorfit.output.csv_format import csv_chunks, layout_of
 from taylorfit.output.documents import markdown_summary
+from taylorfit.output.formats import csv_chunks, layout_of
 from taylorfit.store.runs import FITS, FOLDER_FORMAT, LATEST, RECORD, encode_fits
 from taylorfit.study.result import Result
 from taylorfit.study.run import RunOptions, data_digests

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from taylorfit.analysis.chain import Chain
 from taylorfit.config.cells import Cell
 from taylorfit.data.distributions import Plan
+from taylorfit.engines.registry import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.engines.ripples import max_errors
-from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.errors import InputError, SettingError
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group

@@ -18,7 +18,7 @@ from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.model import Model, Projection
 from taylorfit.lstsq.tolerances import Accuracy, Check
 from taylorfit.polynomial.balls import computing, norm
-from taylorfit.polynomial.batch import Estimate
+from taylorfit.polynomial.fit import Estimate
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, point_count
 from taylorfit.study.evaluate import chains_of, missing_derivative

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from taylorfit.config.cells import Cell
 from taylorfit.config.curves import alike
 from taylorfit.data.distributions import Plan, Uniform
-from taylorfit.data.measure import BLOCK
-from taylorfit.data.streams import Draw
-from taylorfit.engines.settings import Optimizer, memory_needed
+from taylorfit.data.measure import BLOCK, Draw
+from taylorfit.engines.registry import Optimizer, memory_needed
 from taylorfit.errors import InputError
 from taylorfit.machine import available_memory
 from taylorfit.polynomial.terms import Terms

@@ -16,8 +16,7 @@ from taylorfit.analysis.estimate import Known, estimate
 from taylorfit.analysis.posterior import Posterior
 from taylorfit.config.cells import Cell
 from taylorfit.data.dataset import DataSet, counted, named, places
-from taylorfit.data.measure import Block, Datasets, Sample
-from taylorfit.data.streams import Draw
+from taylorfit.data.measure import Block, Datasets, Draw, Sample
 from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.model import Model, Projection
 from taylorfit.lstsq.tolerances import Accuracy, Flags

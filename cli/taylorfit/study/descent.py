@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from taylorfit.analysis.trajectory import trace_fit, trace_objective
 from taylorfit.config.cells import Cell, Experiment, FreeDescent
 from taylorfit.data.measure import reporting
-from taylorfit.engines.problem import Problem, Runs, Solution
-from taylorfit.engines.settings import DESCENT_RULES, Optimizer
+from taylorfit.engines.registry import DESCENT_RULES, Optimizer, Problem, Runs, Solution
 from taylorfit.errors import SettingError
 from taylorfit.polynomial.balls import computing
 from taylorfit.study.batches import Batch, Group, check_memory

@@ -11,10 +11,9 @@ from taylorfit.analysis.chain import Chain, Question, Runner, explain
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.data.dataset import DataSet, named
 from taylorfit.data.distributions import Plan
-from taylorfit.data.measure import Datasets, Sample
+from taylorfit.data.measure import Datasets, Draw, Sample
 from taylorfit.data.samples import TableSample
-from taylorfit.data.streams import Draw
-from taylorfit.engines.problem import run_engine
+from taylorfit.engines.registry import run_engine
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target
@@ -22,12 +21,13 @@ from taylorfit.lstsq.exact import DependentTermsError
 from taylorfit.lstsq.solve import solve
 from taylorfit.lstsq.tolerances import Accuracy
 from taylorfit.polynomial.balls import all_finite, computing
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, Task, by_sample
+from taylorfit.study.facts import term_names
 from taylorfit.study.measures import dependent_terms, prepare, target_of
 from taylorfit.study.result import Table
-from taylorfit.study.scores import Columns, row_keys, score
-from taylorfit.study.snapshots import snapshot_rows
+from taylorfit.study.scores import Columns, row_keys, score, term_columns
 from taylorfit.study.tally import Tally
 
 
@@ -231,3 +231,24 @@ def _histories(chain: Chain, group: Group, slot: int) -> Iterator[Columns]:
         keys = row_keys([number], int(kept.sum()), slot, chain.optimizer.label)
         steps = history.steps[kept].astype(float)
         yield keys | {"step": steps, "loss": losses[kept], "least_loss": np.full(len(steps), level)}
+
+
+# The polynomial at some steps of a traced descent, which the report's slider moves through.
+
+
+def snapshot_rows(chain: Chain, cell: Cell, number: int, slot: int) -> Columns | None:
+    """A row for each kept step's each term up to the degree, so that `chebyshev` is the whole polynomial."""
+    solution, model = chain.solution, chain.model
+    if solution.history is None or solution.history.snapshots is None or solution.frame is None:
+        return None
+    steps, coefficients = solution.history.snapshots
+    fits = model.whole(Fit.of(Polynomials.in_frame(solution.frame, coefficients), model.terms, chain.fitted.box))
+    terms = model.all_terms.completed
+    powers = np.zeros((len(steps), terms.count))
+    powers[:, model.all_terms.places] = fits.coefficients().cleaned()
+    return row_keys([number], powers.size, slot, chain.optimizer.label) | {
+        "step": np.repeat(steps, terms.count).astype(float),
+        **term_columns(terms, term_names(terms, cell.variables, cell.center), len(steps)),
+        "fitted": powers.ravel(),
+        "chebyshev": fits.chebyshev().ravel(),
+    }

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from taylorfit.config.cells import Cell, Experiment
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import Distribution, Plan
@@ -12,6 +14,7 @@ from taylorfit.data.times import Clock
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.tree import Expression, rational
 from taylorfit.polynomial.terms import Terms
+from taylorfit.study.result import Result, Table
 
 # How terms and numbers are spelled in tables and sentences.
 
@@ -144,3 +147,26 @@ def _settings(distribution: Distribution) -> str:
         f"{key} {value:.10g}" for key, value in values.items() if key not in ("low", "mean") or value != center
     )
     return f"{ends} ({rest})".strip() if rest else ends
+
+
+# What a config would run, as a result that every format can print.
+
+
+def plan_result(experiment: Experiment) -> Result:
+    cells = experiment.cells
+    columns = {axis: [cell.coordinates[place] for cell in cells] for place, axis in enumerate(experiment.axes)}
+    columns.setdefault("optimizer", [", ".join(optimizer.label for optimizer in cell.optimizers) for cell in cells])
+    columns.setdefault("degree", [cell.terms.degree if cell.terms and not cell.accuracy else "auto" for cell in cells])
+    columns["term_count"] = [cell.terms.count if cell.terms and not cell.accuracy else None for cell in cells]
+    if "sampling.n" not in columns:
+        columns["n"] = list(map(_size, cells))
+    columns.setdefault("repeats", [cell.repeats or 1 for cell in cells])
+    table = Table({name: np.array(values, dtype=object) for name, values in columns.items()})
+    facts = {"axes": list(experiment.axes), "fits": sum(len(cell.optimizers) * (cell.repeats or 1) for cell in cells)}
+    return Result("plan", experiment.name, experiment.config, {"cells": table}, facts=facts)
+
+
+def _size(cell: Cell) -> Any:
+    if isinstance(cell.source, Plan):
+        return cell.source.n or "inf"
+    return len(cell.source.y)

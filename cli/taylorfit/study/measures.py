@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from taylorfit.config.cells import Cell
 from taylorfit.data.dataset import LABEL
 from taylorfit.data.distributions import Distribution, Plan, build_distribution
-from taylorfit.data.measure import Measure, Population, Sample
+from taylorfit.data.measure import Draw, Measure, Population, Sample
 from taylorfit.data.samples import DrawnSample, TableSample
-from taylorfit.data.streams import Draw
 from taylorfit.data.weights import Correlation, Weight
 from taylorfit.errors import InputError, SettingError
 from taylorfit.expression.floats import evaluate

@@ -17,7 +17,7 @@ from taylorfit.config.cells import Cell, Experiment, FreeCell
 from taylorfit.config.keys import MAX_DEGREE
 from taylorfit.data.distributions import POSITIONS, Distribution, Plan, Scaled, build_distribution
 from taylorfit.data.measure import Sample
-from taylorfit.engines.settings import DEFAULT_OPTIMIZERS, Loss, Optimizer
+from taylorfit.engines.registry import DEFAULT_OPTIMIZERS, Loss, Optimizer
 from taylorfit.errors import InputError
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.tree import number
@@ -25,7 +25,7 @@ from taylorfit.lstsq.model import Model, Projection
 from taylorfit.lstsq.residual import chebyshev_series
 from taylorfit.lstsq.tolerances import Accuracy, Check
 from taylorfit.polynomial.balls import computing
-from taylorfit.polynomial.batch import Estimate
+from taylorfit.polynomial.fit import Estimate
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.batches import Batch, Group, point_count
 from taylorfit.study.evaluate import chains_of

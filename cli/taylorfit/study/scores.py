@@ -14,7 +14,7 @@ from taylorfit.config.cells import Cell
 from taylorfit.data.samples import TableSample
 from taylorfit.engines.ripples import max_errors
 from taylorfit.polynomial.balls import EPSILON, Floats, norm
-from taylorfit.polynomial.batch import Estimate
+from taylorfit.polynomial.fit import Estimate
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.facts import term_names

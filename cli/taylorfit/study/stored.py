@@ -13,15 +13,14 @@ from taylorfit.config.cells import Cell, Experiment, FreeDescent
 from taylorfit.config.load import load_descent, load_experiment
 from taylorfit.data.dataset import DataSet
 from taylorfit.data.distributions import DISTRIBUTIONS, Plan
-from taylorfit.engines.settings import DESCENT_RULES
+from taylorfit.engines.registry import DESCENT_RULES
 from taylorfit.errors import InputError
 from taylorfit.expression.blackbox import sketch_in, with_sketch, without_sketch
 from taylorfit.expression.precise import constant_float
 from taylorfit.expression.target import Target, with_ends
 from taylorfit.expression.tree import Expression, number
 from taylorfit.polynomial.balls import Floats, balls
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import Fit
+from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Box
 from taylorfit.polynomial.terms import Terms
 from taylorfit.study.facts import input_unit

@@ -11,8 +11,7 @@ from taylorfit.config.cells import Cell
 from taylorfit.data.samples import TableSample
 from taylorfit.lstsq.model import Geometry, Model
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, cholesky, inverse_of, midpoints, norm, powers_of, product
-from taylorfit.polynomial.batch import Polynomials
-from taylorfit.polynomial.fit import gathered
+from taylorfit.polynomial.fit import Polynomials, gathered
 from taylorfit.polynomial.frames import Frame
 from taylorfit.study.measures import norm_frame
 

@@ -25,7 +25,7 @@ from taylorfit.expression.tree import number
 from taylorfit.lstsq.quadrature import gauss_rule
 from taylorfit.lstsq.residual import ChebyshevSeries, Residual, chebyshev_series, largest, series_together
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, midpoints, norm, radii, times
-from taylorfit.polynomial.batch import Estimate, within_taylor
+from taylorfit.polynomial.fit import Estimate, within_taylor
 from taylorfit.polynomial.frames import UNIT, Frame
 from taylorfit.polynomial.terms import Indices, Terms
 from taylorfit.study.batches import Group, window_of
