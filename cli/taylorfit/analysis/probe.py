@@ -106,7 +106,7 @@ class _Site(NamedTuple):
     ) -> tuple[LocalSeries, float]:
         """Also the noise, or if that is more, how far the curve misses the values at `checks`, which are known."""
         shift = self.shift[:, None]
-        found = estimate(offsets + shift, values[None])
+        found = estimate(offsets + shift, values[None], may_be_rounded=False)
         coefficients, noise = np.array(found.coefficients(self.terms.table, self.level))[:, 0], float(found.noise[0])
         if noise < 8 * rms_rounding(values):
             # Rounding errors that happen to drift make the estimate narrow its window for nothing.
