@@ -64,7 +64,7 @@ def _origin(seed: int, stream: int) -> Any:
     return np.random.PCG64DXSM(np.random.SeedSequence(seed, spawn_key=(int(stream),))).state
 
 
-# What a polynomial is fitted to: points, labels and weights, whether drawn, read from a table or laid by quadrature.
+# Measures
 
 
 BLOCK = 2**16

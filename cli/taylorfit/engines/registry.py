@@ -8,8 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from taylorfit.data.measure import Datasets, Measure
-from taylorfit.data.streams import Draw
+from taylorfit.data.measure import Datasets, Draw, Measure
 from taylorfit.expression.tree import Expression
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.fit import Fit
@@ -163,7 +162,7 @@ def memory_needed(optimizer: Optimizer, loss: Loss, n: int | None, terms_count: 
     return 8 * n * (optimizer.engine.design_copies * terms_count + 12)
 
 
-# The way in to every engine: what it is given, and what it hands back.
+# What an engine is given, and what it hands back
 
 
 class DesignRows(NamedTuple):

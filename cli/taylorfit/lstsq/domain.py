@@ -141,7 +141,7 @@ def _chebyshev_nodes(count: int) -> Floats:
     return np.cos((np.arange(count) + 0.5) * (math.pi / count))
 
 
-# Where to integrate functions under a distribution, and whether the integrals exist at all.
+# The domain
 
 
 _DEPTH = 100

@@ -195,7 +195,7 @@ def _add_up(start: Estimate, shifts: list[tuple[int, Shift]]) -> Estimate:
     return Estimate(value, error)
 
 
-# A batch of fitted polynomials: what a solver returns, what is stored, and all that a plot or an export needs.
+# A fit: such batches, row by row
 
 
 _FIRST = np.zeros(1, np.intp)

@@ -234,6 +234,3 @@ def _format_1_blocks(fit: StoredFit, index: int) -> list[FitBlock]:
         return []
     chebyshev = Fit.of(Polynomials(balls(fit.fitted)), fit.terms, fit.box).chebyshev()
     return [FitBlock(np.array([index]), fit.terms, fit.box, chebyshev, None, None)]
-
-
-# The points and labels that a run fitted, drawn again block by block.
