@@ -120,7 +120,7 @@ def _descent(rule: str, *own_keys: str, batch_size: int | None = None) -> Engine
 
 ENGINES: dict[str, Engine] = {
     "closed_form": Engine(
-        "taylorfit.engines.problem:closed_form",
+        "taylorfit.engines.registry:closed_form",
         losses=("squared",),
         is_exact=True,
         holds_points=_never,
