@@ -14,11 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.analysis.noise import ALARM, is_followed, is_suspect, refined, with_covariance, with_drift, with_shared
-from taylorfit.analysis.posterior import (
-    Interval,
-    Posterior,
-    taylor_rows,
-)
+from taylorfit.analysis.posterior import Interval, Posterior, taylor_rows
 from taylorfit.analysis.residuals import thinned_rows
 from taylorfit.analysis.smoothing import BLOCK, MOST_VARIABLES, Known, Points, Smoothed, smoothed
 from taylorfit.polynomial.balls import EPSILON, Floats
@@ -31,6 +27,8 @@ _BATCH = 64
 _BINS, _FEWEST_BINNED, _CHUNK = 2048, 30_000, 32_768
 """A long curve in one variable is reduced to the means of bins, a chunk of rows that stays in the cache at a time."""
 _FEWEST_IN_WINDOW, _FEWEST_IN_PIECE, _MOST_PIECES = 14, 10, 64
+_MEDIAN_BEND = 0.6745 * math.sqrt(6)
+"""The median size of the second differences of unit normal noise."""
 
 # The choice of a window. These were set on the tuning curves of experiments/coverage.
 _NARROWING = 0.7
@@ -60,11 +58,9 @@ class Estimate(Struct, frozen=True, eq=False, dict=True):
     def whole(self) -> Posterior:
         """The first curve over its whole range, as pieces for `Posterior.pieced_band`."""
         with np.errstate(all="ignore"):
-            pieces = self._whole()
-        is_one = len(pieces) == 1 and np.array_equal(pieces[0].box, self.near.box[:1])
-        if np.isnan(self.near.mean[0]).any():
-            return _joined(pieces)
-        return self.near[:1] if is_one else _joined([*pieces, self.near[:1]])
+            pieces, near = self._whole(), self.near[:1]
+        is_new = len(pieces) > 1 or not np.array_equal(pieces[0].box, near.box)
+        return _joined(pieces + [near] * (is_new and not np.isnan(near.mean).any()))
 
     def coefficients(self, powers: Indices, level: float = 0.95) -> Interval:
         """Each of shape (curves, rows of `powers`), where a row has a power for each variable."""
@@ -141,13 +137,15 @@ def _of_one(fit: Smoothed, outliers: Indices, refine: Callable[[Smoothed], Smoot
 
 
 def _is_too_fine(near: Smoothed, points: Points) -> bool:
-    """Whether a window takes a feature of the curve for noise, which shows itself in the labels' second differences."""
+    """Whether a small window takes a feature for noise, whose true size shows in the labels' second differences."""
     x = points.offsets[0, 0]
-    if points.offsets.shape[1] > 1 or len(x) < 3 * _FEWEST_IN_WINDOW or near.curve.size > BLOCK or near.is_exact[0]:
+    if points.offsets.shape[1] > 1 or points.correlation is not None or near.is_exact[0]:
+        return False
+    if len(x) < 3 * _FEWEST_IN_WINDOW or near.curve.size > 4 * _FEWEST_IN_WINDOW:  # or it may well be drift
         return False
     rows = np.argsort(np.abs(x))[: 5 * near.curve.size]
     labels = points.labels[0, rows[np.argsort(x[rows])]]
-    usual = max(np.median(np.abs(np.diff(labels, 2))) / 0.6745 / math.sqrt(6), points.rounding[0, 0])
+    usual = max(np.median(np.abs(np.diff(labels, 2))) / _MEDIAN_BEND, points.rounding[0, 0])
     return np.std((near.points.labels - near.curve)[np.isfinite(near.points.sigma)]) > 3 * usual
 
 
@@ -185,7 +183,7 @@ def _windows(points: Points) -> Iterator[Indices]:
     distances = np.abs(offsets / (np.ptp(offsets, axis=2, keepdims=True) + 1e-300)).max(axis=1)
     order, fewest = np.argsort(distances, kind="stable"), _FEWEST_IN_WINDOW * 3 ** (offsets.shape[1] - 1)
     steps = np.diff(np.take_along_axis(distances, order, axis=1)) > 0
-    fewest = max(fewest, 1 + (np.cumsum(steps, axis=1) < fewest // 2 - 1).sum(axis=1).max() + 1)  # distinct ones
+    fewest = max(fewest, 2 + (np.cumsum(steps, axis=1) < fewest // 2 - 1).sum(axis=1).max())  # half must be distinct
     while count > fewest * 1.1:
         count = max(round(count * _NARROWING), fewest)
         yield np.sort(order[:, :count])

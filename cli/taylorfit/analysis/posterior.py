@@ -373,21 +373,17 @@ def believe(found: Scores, terms: Terms, kept: Indices, count: int, floor: Float
 
     peak = evidence.max(axis=1, keepdims=True)
     evidence -= peak
-    shares = np.exp(np.maximum(evidence, -60, out=evidence), out=evidence)
+    shares = np.exp(np.maximum(evidence, -60).astype(np.float32))
     if is_slope.any():
         # The slopes are not shrunk, but an envelope that foresees their size is the likelier.
         ratio = np.mean(scores[:, is_slope] ** 2, axis=1, keepdims=True) / variance
         foreseen = 1 + slope_squares * np.mean((seen / best)[:, is_slope] ** 2, axis=1, keepdims=True)
         ratio += 1
         ratio /= foreseen if stated is None else np.tile(foreseen, 2)
-        odds = np.minimum(ratio, 100)
-        odds *= -0.5
-        np.exp(odds, out=odds)
-        odds *= np.sqrt(ratio, out=ratio)
-        odds += _STRAY_SLOPE
-        shares *= odds  # by √ratio·exp(−ratio/2) + _STRAY_SLOPE
+        ratio = np.minimum(ratio, 100, out=ratio).astype(np.float32)
+        shares *= np.sqrt(ratio) * np.exp(-0.5 * ratio) + _STRAY_SLOPE
 
-    np.cumsum(shares, axis=1, out=shares)
+    shares = np.cumsum(shares, axis=1, dtype=float)
     marks = (np.arange(COMPONENTS) + 0.5) / COMPONENTS
     picks = np.array(list(map(np.ndarray.searchsorted, shares, marks * shares[:, -1:]))).clip(max=shares.shape[1] - 1)
     noise = np.sqrt(np.take_along_axis(variance, picks, axis=1))
@@ -432,9 +428,11 @@ def _mixture_ends(means: Floats, spreads: Floats, freedom: Floats, level: float)
     """The central interval of mixtures along axis 1, by bisection in asinh(distance / a typical spread)."""
     typical = np.sort(np.abs(means) + spreads, axis=1)[:, None, COMPONENTS * 7 // 8] + 1e-300
     # `normal_score` in steps of the table, with its constant factors taken out of the loop and the components first.
-    scales = 1 / (np.maximum(spreads / typical, 1e-100) * np.sqrt(freedom))
+    # Single precision is finer than the bisection, and twice as quick.
+    scales = 1 / (np.maximum(spreads / typical, 1e-15) * np.sqrt(freedom))
     gains = 256 * (8 * freedom + 1) / (8 * freedom + 3) * np.sqrt(freedom)
-    means, scales, gains = (np.moveaxis(np.stack([own, own]), 2, 0).copy() for own in (means / typical, scales, gains))
+    arrays = (np.stack([own, own], dtype=np.float32) for own in (means / typical, scales, gains))
+    means, scales, gains = (np.moveaxis(own, 2, 0).copy() for own in arrays)
     means[:, 0] *= -1
     place, step = np.full_like(means[0], 4.0), 4.0
     for _ in range(_BISECTIONS):
@@ -448,4 +446,4 @@ def _mixture_ends(means: Floats, spreads: Floats, freedom: Floats, level: float)
         tails = _normal_tail().take(scores.astype(np.intp), mode="clip")
         place += np.where(tails.sum(axis=0) > COMPONENTS * (1 - level) / 2, step, -step)
         step /= 2
-    return np.sinh(place) * typical[:, 0] * np.array([-1, 1])[:, None, None]
+    return np.sinh(place.astype(float)) * typical[:, 0] * np.array([-1, 1])[:, None, None]
