@@ -431,7 +431,7 @@ def _mixture_ends(means: Floats, spreads: Floats, freedom: Floats, level: float)
     # Single precision is finer than the bisection, and twice as quick.
     scales = 1 / (np.maximum(spreads / typical, 1e-15) * np.sqrt(freedom))
     gains = 256 * (8 * freedom + 1) / (8 * freedom + 3) * np.sqrt(freedom)
-    arrays = (np.stack([own, own], dtype=np.float32) for own in (means / typical, scales, gains))
+    arrays: list[np.ndarray] = [np.stack([own, own], dtype=np.float32) for own in (means / typical, scales, gains)]
     means, scales, gains = (np.moveaxis(own, 2, 0).copy() for own in arrays)
     means[:, 0] *= -1
     place, step = np.full_like(means[0], 4.0), 4.0
