@@ -118,7 +118,8 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
         return float(np.log1p(accuracy.shortfall(model, fit, sample)).sum())
 
     able = [model for model in sums if not model.least_norm]
-    able = [model for model in able if len(draws) > 3 or not accuracy.is_cheap(model.terms, sample)]
+    if len(draws) <= 3 and sample.n <= tolerances.MOST_RAW_POINTS:
+        able = [model for model in able if not accuracy.is_cheap(model.terms, sample)]
     if not able or not can_whiten(sample):
         return fits_from(sums)
     if len(draws) < _MANY_DRAWS:
@@ -222,9 +223,7 @@ class _Retry(Struct, frozen=True):
             if not (fit.spread.error < 1e-3 * fit.spread.value).all():
                 break  # too ill-conditioned for float64 to gain anything
             last, fit = fit, solve_sums(self.sample, fit.draws, [(model, sums(fit, done))])[0]
-            fit = _with_known_parts(fit, model, self.sample)
-            if self.sample.has_noise_apart:
-                fit = replace(fit, deviation=last.deviation, correlation=last.correlation)
+            fit = _with_known_parts(replace(last, channels=fit.channels, cosine=fit.cosine), model, self.sample)
             if self._is_met(model, fit) or not 8 * _worst_error(fit) < _worst_error(last):
                 break
         return fit
@@ -232,7 +231,8 @@ class _Retry(Struct, frozen=True):
     def _node_sets(self, fits: Projections) -> Iterator[Callable[[], Nodes]]:
         """Ever costlier stand-ins for the sample, the last of them the sample itself if that is affordable."""
         sample, degree = self.sample, max(model.terms.degree for model in fits)
-        if sample.correlation or any(model.least_norm for model in fits):
+        is_cheap = all(self.accuracy.is_cheap(model.terms, sample) for model in fits)
+        if is_cheap or sample.correlation or any(model.least_norm for model in fits):
             yield partial(Nodes.of, sample)
             return
         is_long_line = len(self.box) == 1 and sample.n > tolerances.MOST_RAW_POINTS

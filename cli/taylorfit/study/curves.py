@@ -1,11 +1,12 @@
 """Many curves at once: those of one length and range are the draws of one sample, and share one solve.
 
-The batch is a fast path. A curve for which float64 cannot promise ten digits is handed back, to be fitted on its own.
+The batch is a fast path. A curve for which float64 cannot promise ten digits is solved exactly, and an irregular one is
+handed back, to be fitted on its own.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,13 +18,15 @@ from taylorfit.analysis.posterior import Posterior
 from taylorfit.config.cells import Cell
 from taylorfit.data.dataset import DataSet, counted, named, places
 from taylorfit.data.measure import Block, Datasets, Draw, Sample
+from taylorfit.data.samples import TableSample
 from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.model import Model, Projection
-from taylorfit.lstsq.tolerances import Accuracy, Flags
+from taylorfit.lstsq.tolerances import Accuracy, Check, Flags
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.frames import Frame
+from taylorfit.polynomial.terms import Indices
 from taylorfit.study.derived import with_derived
-from taylorfit.study.measures import fixed_values
+from taylorfit.study.measures import fixed_part, fixed_values
 from taylorfit.study.result import Result
 from taylorfit.study.scores import Scores, score
 from taylorfit.study.tally import Tally
@@ -39,9 +42,14 @@ _ESTIMATED_TOGETHER = 64
 """So few posteriors stay in the cache until their intervals are taken."""
 
 
-class _InFloats(Accuracy, frozen=True):
-    def to_redo(self, fits: Mapping[Model, Projection], sample: Sample) -> dict[Model, Any]:
-        return {model: np.zeros(len(sample.draws), bool) for model in fits}
+class _TenDigits(Accuracy, frozen=True):
+    """Of the coefficients alone: a batch takes its residuals from the points."""
+
+    def to_redo(self, fits: Mapping[Model, Projection], sample: Sample) -> dict[Model, Flags]:
+        return {model: self.unmet(model, fit, sample) for model, fit in fits.items()}
+
+    def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
+        yield fit.channels["labels"].polynomials.rounded, 0.4 * 10.0**-_LEAST_DIGITS, 0.0
 
 
 class _Residuals(NamedTuple):
@@ -59,7 +67,8 @@ class CurveSample(Sample):
     is_constant = False
     target = weight = None
 
-    def __init__(self, curves: Sequence[DataSet], origin: float, model: Model) -> None:
+    def __init__(self, curves: Sequence[DataSet], cell: Cell, model: Model) -> None:
+        self.curves, self.cell, origin = curves, cell, constant_float(cell.center[0])
         self.x, self.y = np.array([curve.x[0] for curve in curves]), np.array([curve.y for curve in curves])
         self.offsets, self.n, self.draws = self.x - origin, self.y.shape[1], (Draw(0, 0),) * len(curves)
         self.sigma = None if curves[0].sigma is None else np.array([curve.sigma for curve in curves])
@@ -109,6 +118,13 @@ class CurveSample(Sample):
     def block(self, index: int) -> Block:
         return Block(self.offsets[None], {"labels": self.labels}, scale=None if self.is_plain else self.scale)
 
+    def only(self, draws: Indices) -> Sample:
+        """A lone curve is a table, whose decimals can be taken exactly."""
+        if len(draws) > 1:
+            return self
+        fixed = fixed_part(self.model.fixed, self.cell.variables)
+        return TableSample(self.curves[draws[0]], self.cell.center, self.draws[:1], fixed=fixed)
+
     def pilot(self, size: int) -> Block:
         """The curves have no trend in common to take out."""
         return Block(self.offsets[None, :1], {"labels": np.zeros((1, self.n))})
@@ -124,11 +140,11 @@ def fit_together(cells: Sequence[Cell], numbers: Sequence[int], tally: Tally) ->
     cell, curves = cells[0], [cell.source for cell in cells if isinstance(cell.source, DataSet)]
     assert cell.terms is not None
     model, runs = Model(cell.terms, fixed_values(cell), cell.ridge), np.arange(len(cells))
-    sample = CurveSample(curves, constant_float(cell.center[0]), model)
+    sample = CurveSample(curves, cell, model)
     if (is_good := sample.is_regular).all():
         datasets = Datasets(runs, np.full(len(runs), cell.noise))
         question = Question(model, cell.loss, runs, [(cell.optimizers[0], None)])
-        [[chain]] = explain(sample, datasets, [question], accuracy=_InFloats)
+        [[chain]] = explain(sample, datasets, [question], accuracy=_TenDigits)
         scores = score(chain, cell, numbers, 0, cell.terms.degree, math.nan)
         if (is_good := _has_its_digits(scores, model)).all():
             scores = _with_statistics(scores, sample, datasets, constant_float(cell.center[0]))

@@ -76,7 +76,7 @@ def prepare(cells: Sequence[Cell], draws: Sequence[Draw], is_noisy: bool) -> tup
             target=reduced,
             weight=weight,
             is_relative=cell.weight == "relative" and target is None,
-            fixed=Target(part, cell.variables, (number(0),) * len(cell.variables)) if part else None,
+            fixed=fixed_part(fixed, cell.variables),
             knows_noise=is_noisy,
         )
         sample = table()
@@ -117,6 +117,12 @@ def _taylor_value(cell: Cell, powers: Monomial) -> Expression:
     value = mantissa * Fraction(2) ** exponent
     simple = value.limit_denominator(10**60)
     return number(simple if abs(simple - value) <= abs(value) / 2 ** (TAYLOR_BITS - 64) else value)
+
+
+def fixed_part(fixed: Fixed, names: tuple[str, ...]) -> Target | None:
+    """As a function of the offsets, to take out of a table's labels."""
+    part = _polynomial(fixed, names)
+    return Target(part, names, (number(0),) * len(names)) if part else None
 
 
 def _polynomial(fixed: Fixed, names: Sequence[str]) -> Expression | None:

@@ -63,7 +63,8 @@ class _Quotable(Accuracy, frozen=True):
         yield fit.spread, _QUOTED**2, 0.0
         for name, own in fit.channels.items():
             for taylor in self.references[model.terms][:1] if name == "target" and not model.ridge else ():
-                yield own.polynomials.minus(taylor), _QUOTED**2, 2 * taylor.rounded.error
+                negligible = _QUOTED**3 * fit.spread.value * own.rms.value[:, None]
+                yield own.polynomials.minus(taylor), _QUOTED**2, negligible + 2 * taylor.rounded.error
 
 
 class _Trials:
