@@ -136,3 +136,10 @@ def test_only_chi_squared_is_of_whitened_residuals(tmp_path):
     assert fit["residual_std"] == approx(np.sqrt(residuals @ residuals / 19))
     assert fit["r_squared"] == approx(1 - np.mean(residuals**2) / y.var())
     assert fit["chi_squared"] == approx(residuals @ np.linalg.solve(covariance, residuals) / 19)
+
+
+def test_a_curve_in_pieces_may_have_a_fixed_coefficient():
+    x = np.linspace(-2, 6, 300)
+    y = 1 / (1 + ((x - 4) / 0.3) ** 2) + np.sin(x) + 0.01 * np.random.default_rng(0).standard_normal(300)
+    result = taylorfit.fit(x, y, 2, fixed={"c0": 1 / (1 + (4 / 0.3) ** 2)})
+    assert result.coefficients["ci_low"][1] < 1.003 < result.coefficients["ci_high"][1]

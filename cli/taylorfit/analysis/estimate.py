@@ -171,7 +171,9 @@ def _originals(offsets: Floats, labels: Floats) -> Indices | None:
 
 
 def _joined(parts: list[Posterior]) -> Posterior:
-    return Posterior(parts[0].order, *map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
+    count = max(part.mean.shape[-1] for part in parts)
+    arrays = zip(*(part.with_polynomials(count).arrays for part in parts), strict=True)
+    return Posterior(parts[0].order, *map(np.concatenate, arrays))
 
 
 # Windows

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from taylorfit.polynomial.balls import Floats
 from taylorfit.polynomial.terms import Indices, Terms
@@ -76,6 +77,13 @@ class Posterior(Struct, frozen=True, eq=False):
 
     def __getitem__(self, curves: slice | Indices) -> "Posterior":
         return Posterior(self.order, *(array[curves] for array in self.arrays))
+
+    def with_polynomials(self, count: int) -> "Posterior":
+        """Padded with zeros, as a curve with fixed coefficients has fewer."""
+        if not (lacking := count - self.mean.shape[-1]):
+            return self
+        mean, spread = (np.pad(own, ((0, 0), (0, 0), (0, lacking))) for own in (self.mean, self.spread))
+        return replace(self, basis=np.pad(self.basis, ((0, 0), (0, lacking), (0, 0))), mean=mean, spread=spread)
 
     def series(self) -> Floats:
         """The mean curves, (curves, terms)."""
