@@ -133,8 +133,10 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
     if short:
         again = fits_from(whitened_sums(sample, box, {model: sums[model] for model in short}, accuracy.repeats))
         for model, fit in again.items():
-            if model not in fits or shortfall(model, fit) < shortfall(model, fits[model]):
-                fits[model] = fit
+            if first := fits.get(model):  # whose channels are the better where the target is locally a polynomial
+                mixed = replace(first, spread=fit.spread, deviation=fit.deviation)
+                fit = min(fit, mixed, first, key=partial(shortfall, model))
+            fits[model] = fit
     return fits | fits_from({model: own for model, own in sums.items() if model not in fits})
 
 

@@ -2,10 +2,11 @@
 
 import math
 import operator
+import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, nullcontext
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,22 @@ def computing() -> Iterator[None]:
     # Freeing one large block makes glibc keep freed memory. Otherwise it returns each pass's
     # temporaries to the system and faults them in again, which can triple a pass's time.
     np.empty(30_000_000, dtype=np.uint8)
-    with _ONE_AT_A_TIME, ctx.workprec(64), np.errstate(all="ignore"):
+    # The passes work on pieces that fit one core's cache. On a busy machine, BLAS threads make them ten times slower.
+    is_threaded = os.environ.get("OPENBLAS_NUM_THREADS") != "1"
+    with (
+        _ONE_AT_A_TIME,
+        _blas().limit(limits=1) if is_threaded else nullcontext(),
+        ctx.workprec(64),
+        np.errstate(all="ignore"),
+    ):
         yield
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def balls(values: Iterable[Any]) -> Balls:

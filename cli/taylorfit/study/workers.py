@@ -67,11 +67,6 @@ def _evaluate_parcel(parcel: bytes, version: str) -> Tally | None:
         task, request = pickle.loads(parcel)
     except Exception:
         return None
-    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
-        from threadpoolctl import threadpool_limits
-
-        threadpool_limits(1)
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     return evaluate_task(task, request)
 
 
