@@ -133,3 +133,10 @@ def test_what_rounding_leaves_of_a_symmetry_is_dust_under_a_ridge_too(n):
     sampling = {"distribution": "chebyshev", "low": 0.1, "high": 0.5, "n": n}
     config = {"target": "cos(x - 0.3)", "center": 0.3, "sampling": sampling, "degree": 4, "ridge": 0.01}
     assert taylorfit.run(config | {"optimizer": "gd"}).fits["status"].tolist() == ["ok"]
+
+
+def test_a_gap_stays_right_where_the_optimum_is_lost_in_rounding():
+    sampling = {"low": 1000, "high": 1000.001}
+    rows = taylorfit.run({"target": "log(x)", "degree": 3, "center": 1, "sampling": sampling, "loss": "absolute"})
+    rows = rows.coefficients
+    assert rows["gap"] == pytest.approx(rows["fitted"] - [0, 1, -1 / 2, 1 / 3], rel=1e-3)

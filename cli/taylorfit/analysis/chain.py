@@ -320,6 +320,12 @@ def gap_columns(means: Floats, zero_scale: Floats) -> dict[str, Floats]:
     steps = np.array([values[step] for step in STEPS])
     total = steps.sum(axis=0)
     differs = np.abs(total - gap) > 2**20 * EPSILON * np.abs(steps).max(axis=0)
+    # Where that would change the gap visibly, the lost steps are not small but unknown.
+    is_unsplit = differs & (total != 0) & (np.abs(total - gap) > 1e-3 * np.abs(total) + 1e3 * gap_error)
+    for step in STEPS if is_unsplit.any() else ():
+        is_lost = (values[step] == 0) & (means[1, QUANTITIES.index(step)] > np.abs(total - gap) / len(STEPS))
+        values[step] = np.where(is_unsplit & is_lost, np.nan, values[step])
+    differs &= ~is_unsplit
     gap_error = np.where(differs, gap_error + np.abs(total - gap), gap_error)
     gap = np.where(differs, total, gap)
 
