@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from taylorfit.config.nodes import Node, shown, word
+from taylorfit.config.nodes import Node, plain, shown, word
 from taylorfit.config.space import data_set, variables
 from taylorfit.config.view import View, near_name, parsed, real
 from taylorfit.data.dataset import DataSet
@@ -79,7 +79,7 @@ def about_extremum(
     """The center, and the same points as offsets from it. A target's extremum is taken before the data's."""
     from taylorfit.analysis.extrema import SIGNS, hollows, settled
 
-    names, kind = variables(view), view.setting("center").value
+    names, kind = variables(view), plain(view.setting("center"))
     if isinstance(source, Plan):
         box = np.array([each.central_range for each in source.distributions]).T
     else:

@@ -269,7 +269,7 @@ class TableSample(Sample):
     def label_spread(self) -> float:
         """The same about their weighted mean."""
         ones = np.broadcast_to(1.0, self.n)
-        mean = self._mean_product(self.y, ones) / self._mean_product(ones, ones)
+        mean = self._mean_product(self.y, ones) / (self._mean_product(ones, ones) or math.nan)  # weights may underflow
         return math.sqrt(self._mean_product(self.y, self.y, mean))
 
     def _mean_product(self, first: Floats, second: Floats, less: float = 0.0) -> float:

@@ -236,6 +236,8 @@ def _search(loss: _Loss, exact: Balls, nearest: Floats, free: Indices, precision
 def _reduced(root: Floats, from_powers: Balls, steps: Balls) -> Balls:
     """The columns of an LLL-reduced basis of the same lattice, for the norm ‖root · from_powers · c‖."""
     vectors = product(balls(root.ravel()).reshape(root.shape), from_powers, steps).T
+    if not all_finite(vectors):  # on a range so narrow that float64 cannot hold its powers
+        return steps
     # The matrix is triangular, so no lattice vector is shorter than its least pivot. That keeps 40 bits.
     pivots = [next((value for value in row[::-1] if value.mid() != 0), arb(1)) for row in vectors]
     scale = arb((1, 40 - min(exponent([pivot]) for pivot in pivots)))

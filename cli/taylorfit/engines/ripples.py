@@ -148,6 +148,8 @@ def ripples_of(problem: Problem, polynomial: Polynomials, dataset: int, least: i
     def at(places: Floats) -> Points:
         places = weight.off_pole(places) if weight else places
         weights = weight(places[None]) if weight else np.ones(len(places))
+        if weight and np.isinf(weights).any():
+            weight.at_sample(places[None])  # raises, and names the place
         points = np.array([places, residual.at(places[None])[0], weights])
         return points[:, np.isfinite(points[1])]
 

@@ -256,6 +256,8 @@ class Ladder:
             level, norm = Level(integrals.axes, means, square, self._bits), arb(1)
         else:
             moments = integrals.means(self._weight_products, Terms.up_to(2 * self._top.degree, variables))
+            if not self._coupled and (moments[0].is_zero() or moments[0].contains(0) and self._bits >= MOST_BITS // 2):
+                raise NoLimitError("the weight is 0 throughout the range")
             level, norm = WeightedLevel((), means, square, self._bits, moments=moments), root(moments[0])
         if square is None or not square > (_PEAKED * level.size(self._widest)) ** 2:
             return level

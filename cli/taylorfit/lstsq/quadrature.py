@@ -239,7 +239,10 @@ def float_rule(
     points, weights = midpoints(rule.nodes), midpoints(rule.weights)
     points, places = np.unique(points, return_inverse=True)
     weights = np.bincount(places, weights).astype(float)
-    kept = (weights > 1e-19) & np.isfinite(target.floats(points[None])[0])
+    is_finite = np.isfinite(target.floats(points[None])[0])
+    if weights[~is_finite].sum() > 1e-9:  # more than a far tail
+        raise target.undefined_at([points[np.where(is_finite, 0, weights).argmax()]])
+    kept = (weights > 1e-19) & is_finite
     return points[None, kept], weights[kept]
 
 

@@ -94,7 +94,7 @@ def _statistics(train_rms: Floats, chain: Chain, table: TableSample) -> dict[str
         baseline = math.sqrt((table.y - has_constant * np.average(table.y, weights=weights)) ** 2 @ weights / table.n)
     else:
         baseline = table.label_spread if has_constant else table.label_size
-    r_squared = 1 - (train_rms / baseline) ** 2
+    r_squared = 1 - (train_rms / (baseline or math.nan)) ** 2
     return columns | {"train_rms": train_rms, "residual_std": train_rms * correction, "r_squared": r_squared}
 
 

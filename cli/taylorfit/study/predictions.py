@@ -56,7 +56,7 @@ def predict(result: Result, indices: Sequence[int], asked: Sequence[Sequence[flo
             raise InputError(f"--inverse needs a fit in one variable, and {result.name} has {size}")
         if any(len(own) % size for own in asked):
             raise InputError(f"--at: a point of {result.name} takes {size} numbers, for {', '.join(fit.variables)}")
-        if fit.polynomial is None and not fit.plan and not fit.data:
+        if fit.polynomial is None and not fit.plan and not (fit.data and len(fit.data.y)):
             continue
         columns = _inverse(result, index, fit, numbers, notes) if is_inverse else _at(result, index, fit, numbers)
         rows = len(columns["fitted"])
@@ -64,7 +64,12 @@ def predict(result: Result, indices: Sequence[int], asked: Sequence[Sequence[flo
         level = found[1] if (found := stored_curve(result, index)) else level
     if not parts:
         raise InputError(f"{result.name} holds no polynomial to evaluate")
-    table = Table({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    if not is_inverse and len(set(map(tuple, parts))) > 1:
+        raise InputError(f"--at: the fits of {result.name} have different variables; choose one with --cell")
+    # Each of many curves has its own name for the labels.
+    names = [name if all(name in part for part in parts) else "y" for name in parts[0]]
+    stacked = map(np.concatenate, zip(*(part.values() for part in parts), strict=True))
+    table = Table(dict(zip(names, stacked, strict=True)))
     if outside := sum(table["extrapolated"]):
         notes.append(f"{outside:,} of the {len(table):,} rows reach outside the fitted range, and are extrapolated.")
     subject = "the inputs at which the curve has these values" if is_inverse else "the curve at these points"
@@ -91,7 +96,11 @@ def _at(result: Result, index: int, fit: StoredFit, numbers: Floats) -> dict[str
         # A series soon runs wild beyond its box, so such a point gets the estimate that it would as the center.
         sigma = fit.data.sigma if fit.data.sigma is not None else fit.noise or None
         for place in np.flatnonzero(is_outside).tolist():
-            found = estimate(fit.data.x - points[:, [place]], fit.data.y[None], sigma)
+            about = fit.data.x - points[:, [place]]
+            if not np.ptp(about, axis=1).all():  # so far away that float64 sees the rows as one
+                ends[:, place] = np.nan
+                continue
+            found = estimate(about, fit.data.y[None], sigma)
             ends[:, place] = np.ravel(found.coefficients(np.zeros((1, len(points)), np.intp), heading[1]))
     names = [f"{name}_" if name in (*_COLUMNS, "extrapolated", "optimizer") else name for name in fit.variables]
     columns = dict(zip([*names, *_COLUMNS], [*points, _fitted(fit, offsets), *ends], strict=True))

@@ -126,7 +126,8 @@ def _in_floats(chain: Chain, table: TableSample) -> _Rounded:
     train = float(chain.labels.take(first).rms_error(fit)[0]) / unit
     if train == 0:
         return _Rounded(0.0, 0.0)
-    return _Rounded(unit * math.sqrt(train**2 + excess), doubt / (train**2 + excess))
+    size = math.hypot(train, math.sqrt(excess))
+    return _Rounded(unit * size, doubt / size / size)
 
 
 def _leverage_root(geometry: Geometry, ridge: float) -> tuple[Floats, float] | None:
