@@ -48,11 +48,12 @@ class Function(NamedTuple):
 class _Special:
     """A function that numpy lacks: from `math` until enough values have been asked for to pay for scipy."""
 
-    def __init__(self, scalar: Callable[[float], float], name: str) -> None:
-        self.scalar, self.name, self.asked = scalar, name, 0
+    def __init__(self, scalar: Callable[[float], float], name: str, cost: int = 1) -> None:
+        """`cost` is that of one value, beside a function of `math`."""
+        self.scalar, self.name, self.cost, self.asked = scalar, name, cost, 0
 
     def __call__(self, values: Any) -> Any:
-        self.asked += np.size(values)
+        self.asked += self.cost * np.size(values)
         if self.asked <= FEW_POINTS:
             try:
                 return np.array(list(map(self.scalar, np.ravel(values).tolist()))).reshape(np.shape(values))[()]
@@ -83,16 +84,25 @@ def _sign(u: arb) -> arb:
     return u if u.is_nan() else u.sgn()
 
 
+def _digamma(u: float) -> float:
+    with ctx.workprec(80):
+        value = arb(u).digamma()
+    if not value.is_finite():
+        raise ValueError
+    return float(value)
+
+
 def _polygamma(order: int) -> Function:
     def floats(u: Any) -> Any:
         from scipy import special
 
-        return special.polygamma(order, u)[()] if order else special.psi(u)
+        return special.polygamma(order, u)[()]
 
     def ball(u: arb) -> arb:
         return acb(u).polygamma(order).real
 
-    return Function(floats, ball, f"polygamma{order + 1}(u)", singular=_GAMMA_POLES, roundoff=64, noise=16)
+    own = floats if order else _Special(_digamma, "psi", cost=10)
+    return Function(own, ball, f"polygamma{order + 1}(u)", singular=_GAMMA_POLES, roundoff=64, noise=16)
 
 
 def _bessel(kind: str, sign: int, roundoff: float, noise: float) -> Function:

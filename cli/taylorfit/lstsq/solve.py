@@ -125,6 +125,8 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
     if len(draws) < _MANY_DRAWS:
         fits = fits_from(sums)
         short = list(filter(is_short, able))
+        if len(short) <= 3 and _compresses_well(sample, box, short):
+            short = []
     else:
         # The others need that pass only if the most terms do, without a ridge or with the strongest.
         able.sort(key=lambda model: (model.terms.count, model.ridge))
@@ -138,6 +140,13 @@ def _solved(sample: Sample, box: Box, sums: dict[Model, Sums], accuracy: Accurac
                 fit = min(fit, mixed, first, key=partial(shortfall, model))
             fits[model] = fit
     return fits | fits_from({model: own for model, own in sums.items() if model not in fits})
+
+
+def _compresses_well(sample: Sample, box: Box, models: Sequence[Model]) -> bool:
+    """On a long line and a smooth target, compression takes half the time of whitening and gives more digits."""
+    if not models or sample.n <= tolerances.MOST_HELD_POINTS or len(box) > 1 or sample.target is None:
+        return False
+    return chebyshev_series(sample.target, *box[0], max(model.terms.degree for model in models)) is not None
 
 
 def _sums(sample: Sample, box: Box, nested: Sequence[Terms]) -> list[Sums]:
