@@ -140,3 +140,12 @@ def test_repeats_that_are_split_over_batches_give_the_same():
     split, whole = tally.finish([], [()])[0]["fits"], taylorfit.run(config).fits
     for name in ("bias_rms", "spread_rms"):
         assert split[name] == pytest.approx(whole[name], rel=1e-11)
+
+
+def test_a_long_tables_leave_one_out_error_is_right_to_seven_digits():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 700_000)
+    y = np.exp(x) + 0.1 * rng.standard_normal(len(x))
+    q = np.linalg.qr(np.vander(x, 4))[0]
+    errors = (y - q @ (q.T @ y)) / (1 - (q * q).sum(axis=1))
+    assert taylorfit.fit(x, y, 3).fits["cv_rms"][0] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=2e-7)

@@ -266,7 +266,8 @@ def _joined(op: str, parts: list[Expression]) -> Expression:
 def _decimal(text: str) -> Expression:
     digits, _, exponent = text.lower().partition("e")
     # Decimal reads any number of digits; int stops at a few thousand.
-    return multiply(Fraction(Decimal(digits)), power(10, int(Decimal(exponent or 0))))
+    mantissa = Fraction(Decimal(digits))
+    return multiply(mantissa, power(10, int(Decimal(exponent)))) if exponent else multiply(mantissa)
 
 
 def refusal(text: str, column: int, cause: str) -> InputError:

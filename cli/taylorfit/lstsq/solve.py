@@ -46,6 +46,9 @@ def solve(
 
     Under a distribution a fit may not exist. It is then NaN, and its `status` says why.
     """
+    # Freeing one large block makes glibc keep freed memory. Otherwise it returns each pass's temporaries to the system
+    # and faults them in again, which can triple a pass's time. Any earlier, that would slow the reading of a file.
+    np.empty(30_000_000, dtype=np.uint8)
     if isinstance(measure, Population):
         wanted = tuple(dict.fromkeys(model.terms for model in models))
         find = sampled_limits if measure.target.symbol else find_limits

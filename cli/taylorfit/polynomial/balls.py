@@ -29,9 +29,6 @@ def computing() -> Iterator[None]:
 
     NaN stands for what is missing and passes through numpy's arithmetic on purpose, so numpy stays quiet.
     """
-    # Freeing one large block makes glibc keep freed memory. Otherwise it returns each pass's
-    # temporaries to the system and faults them in again, which can triple a pass's time.
-    np.empty(30_000_000, dtype=np.uint8)
     # The passes work on pieces that fit one core's cache. On a busy machine, BLAS threads make them ten times slower.
     is_threaded = os.environ.get("OPENBLAS_NUM_THREADS") != "1"
     with (

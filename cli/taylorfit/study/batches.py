@@ -126,7 +126,7 @@ def window_of(cell: Cell) -> Hashable:
 def _of_one_shape(cells: Sequence[Cell]) -> Iterator[Batch]:
     """Plain fits whose points are the same but for a shift and a scale, where many differ in window or target."""
     shapes: dict[Hashable, dict[Hashable, list[int]]] = {}
-    for number, cell in enumerate(cells if len(cells) >= _LEAST_WINDOWS else ()):
+    for number, cell in enumerate(cells if len(set(map(window_of, cells))) >= _LEAST_WINDOWS else ()):
         if isinstance(plan := cell.source, Plan) and _is_plain_window(cell, plan):
             shape = plan.distributions[0].name, plan.n, cell.seed, cell.variables, cell.optimizers[0].label
             shapes.setdefault(shape, {}).setdefault(window_of(cell), []).append(number)

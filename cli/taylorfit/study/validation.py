@@ -8,6 +8,7 @@ from flint import arb, ctx
 
 from taylorfit.analysis.chain import Chain
 from taylorfit.config.cells import Cell
+from taylorfit.data.measure import BLOCK
 from taylorfit.data.samples import TableSample
 from taylorfit.lstsq.model import Geometry, Model
 from taylorfit.polynomial.balls import EPSILON, Floats, balls, cholesky, inverse_of, midpoints, norm, powers_of, product
@@ -17,6 +18,8 @@ from taylorfit.study.measures import norm_frame
 
 _WANTED, _ACCEPTED = 1e-9, 1e-6
 """Bounds on the relative error of `cv_rms`. The second is that at which a coefficient counts as imprecise."""
+_LIGHT = 1e-4
+"""A leverage that cannot reach the three digits printed."""
 _CHEAP, _AFFORDABLE = 50_000, 1_000_000
 """Entries of a design matrix in balls: a tenth of a second's worth, and a few seconds'."""
 _MOST_CANCELLED = 1e-5
@@ -107,7 +110,11 @@ def _in_floats(chain: Chain, table: TableSample) -> _Rounded:
     leverage_error = 4 * EPSILON * (condition + math.sqrt(condition) * shift[-1] + frame.terms.count)
 
     excess = doubt = 0.0
-    for block, labels in table.labelled(chain.datasets.take(first), 4 * frame.terms.count):
+    blocks, share = table.labelled(chain.datasets.take(first), 4 * frame.terms.count), 1.0
+    if _is_evenly_light(table, frame, root):
+        some = table.pilot(BLOCK)
+        blocks, share = iter([(some, some.given["labels"])]), BLOCK / table.n
+    for block, labels in blocks:
         design = frame.values(block.points[:, 0])
         weights = (1.0 if block.weights is None else block.weights) / table.n
         weights = weights * (1.0 if block.scale is None else block.scale[0] ** 2)
@@ -118,7 +125,7 @@ def _in_floats(chain: Chain, table: TableSample) -> _Rounded:
         if not least_rest > 2 * leverage_error:
             return unknown
         gain = weights * leverage * (2 - leverage) / (1 - leverage) ** 2
-        added = float(gain @ residuals**2)
+        added = float(gain @ residuals**2) / share
         excess += added
         doubt += residual_error * (2 * gain @ residuals + residual_error * gain.sum())
         doubt += 2 * added * leverage_error / least_rest
@@ -128,6 +135,17 @@ def _in_floats(chain: Chain, table: TableSample) -> _Rounded:
         return _Rounded(0.0, 0.0)
     size = math.hypot(train, math.sqrt(excess))
     return _Rounded(unit * size, doubt / size / size)
+
+
+def _is_evenly_light(table: TableSample, frame: Frame, root: Floats) -> bool:
+    """Whether no point of the range has much leverage. cv_rms then exceeds train_rms by less than that share, and a
+    sample of the rows tells by how much.
+    """
+    if table.n < 10 * BLOCK or frame.terms.variables > 1 or table.weights is not None or table.scale is not None:
+        return False
+    ((low, high),) = table.box
+    grid = low + (high - low) * np.sin(np.linspace(0, np.pi / 2, 16 * frame.terms.degree + 2)) ** 2
+    return bool(((root @ frame.values(grid[None])) ** 2).sum(axis=0).max() < _LIGHT * table.n)
 
 
 def _leverage_root(geometry: Geometry, ridge: float) -> tuple[Floats, float] | None:
