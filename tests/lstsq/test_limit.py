@@ -148,3 +148,8 @@ def test_terms_that_leave_out_part_of_a_polynomial():
     result = taylorfit.run({"target": "x^2 + x", "terms": [1, 3], "sampling": {"n": "inf"}})
     assert result.coefficients.values("fitted") == [1, 0]
     assert result.fits["true_rms"][0] == pytest.approx(math.sqrt(1 / 5), rel=1e-13)
+
+
+def test_a_limit_beyond_float64_is_refused():
+    with pytest.raises(taylorfit.InputError, match="too large for float64"):
+        taylorfit.run({"target": "exp(x)", "center": 800, "degree": 2, "sampling": {"n": "inf"}})

@@ -161,6 +161,8 @@ def explain(
             assert measure.target is not None
             cause = f"inf needs the limit, and {measure.target.written} has none: {labels.status}"
             raise SettingError("sampling.n", cause)
+        if measure.n is None and measure.target and not np.isfinite(labels.chebyshev()).all():
+            raise SettingError("target", f"{measure.target.quoted} is too large for float64 on this range")
         shared = partial(
             Chain,
             measure=measure,

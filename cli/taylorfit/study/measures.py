@@ -33,7 +33,7 @@ _NOWHERE_SPECIAL = np.euler_gamma
 _BESIDE_CENTER = 2.0**-64
 """Of the range: a weighted residual there is its limit at the center, to float64's accuracy."""
 _MOST_REFITS = 50
-"""Of a fit whose shared errors depend on the curve. A scale error alone takes one."""
+"""Of a fit whose shared errors depend on the curve."""
 
 
 def target_of(cell: Cell) -> Target | None:
@@ -222,14 +222,20 @@ def _correlated(table: "partial[TableSample]", cell: Cell, model: Model) -> Tabl
             )
         own = np.full(sample.n, noise)
 
-    correlated = table(correlation=Correlation(own, np.zeros((0, sample.n))))
-    curve = sample.y
-    for _ in range(_MOST_REFITS if any(LABEL in error.names for error in data.systematic) else 0):
+    correlated = sample if data.covariance is None else table(correlation=Correlation(own, np.zeros((0, sample.n))))
+    curve, refits = sample.y, _MOST_REFITS * any(LABEL in error.names for error in data.systematic)
+    if not model.fixed and all(map(_is_scale_error, data.systematic)):
+        refits = min(refits, 1)  # it lies in the terms' span, and so does not move the fit
+    for _ in range(refits):
         earlier, curve = curve, model.whole(solve([model], correlated)[model])(sample.offsets)[0]
         correlated = table(correlation=Correlation(own, _shared_errors(sample, curve)))
         if np.abs(curve - earlier).max() <= 1e-13 * np.abs(curve).max():
             break
     return table(correlation=Correlation(own, _shared_errors(sample, curve)))
+
+
+def _is_scale_error(error: Expression) -> bool:
+    return error.op == "mul" and [factor for factor in error.args if factor.names] == [variable(LABEL)]
 
 
 def _shared_errors(sample: TableSample, labels: Floats) -> Floats:
