@@ -181,7 +181,9 @@ def measured(config: dict, patience: float) -> tuple[Cost, int]:
     """The cost and the exit status, which is 99 after a traceback."""
     Path("config.json").write_text(json.dumps(config))
     sys.stdout.flush()
-    before = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    # A fork starts with the pages that no file backs.
+    _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
+    before = (resident - shared) * os.sysconf("SC_PAGE_SIZE")
     if not (child := os.fork()):
         signal.setitimer(signal.ITIMER_PROF, patience)
         errors = os.fdopen(os.dup(2), "w", buffering=1)
