@@ -119,3 +119,9 @@ def test_a_key_for_text_is_refused_elsewhere(tmp_path, name, key):
         np.save(file, np.eye(3, 2))
     with pytest.raises(InputError, match=f"data.{key} has no meaning"):
         read_data(DataSpec(tmp_path / name, **{key: "comma"}))
+
+
+def test_a_mean_in_the_inputs_column_ends_a_table(tmp_path):
+    (tmp_path / "m.csv").write_text("x,y\n0,1\n1,2\n2,3\nMean,2\n0,2\n1,4\n2,6\nMean,4\n")
+    result = taylorfit.run({"data": {"file": str(tmp_path / "m.csv"), "table": 2}, "degree": 1})
+    assert result.coefficients["fitted"].tolist() == [2, 2]

@@ -49,7 +49,7 @@ def test_a_lucky_sample_is_no_optimum_and_scatter_has_no_rate():
 
 def test_a_peak_is_named_and_its_fall_is_no_rate_of_growth():
     assert "furthest from Taylor's at degree 3" in trend("degree", DEGREES, rows([1, 30, 1e4, 1e3, 100, 10]), Draws())
-    assert trend("degree", DEGREES, rows([1, 30, 80, 40, 20, 10]), Draws()) == "grows away from Taylor's: gap 1 to 10"
+    assert "furthest from Taylor's at degree 3" in trend("degree", DEGREES, rows([1, 30, 80, 40, 20, 10]), Draws())
 
 
 def test_two_points_are_no_trend():
@@ -85,3 +85,22 @@ def test_more_steps_lead_to_the_samples_fit_and_not_to_the_limit():
     sweep = {"optimizer": {"name": "gd", "learning_rate": 0.1}, "sweep": {"optimizer.steps": [1, 10, 100, 1000]}}
     ((_, phrases),) = sweep_trends(taylorfit.run(config | sweep))
     assert phrases["x^2"].startswith(f"ends at {taylorfit.run(config).coefficients['fitted'][2]:.4f},")
+
+
+@pytest.mark.parametrize(
+    ("keys", "term", "said"),
+    [
+        ({"sweep": {"center": [0, 0.5, 1, 1.5, 2, 2.5, 3]}}, "(x-center)^2", "is furthest from Taylor's at center 1.5"),
+        ({"sweep": {"center": {"from": 0, "to": 12, "count": 49}}}, "(x-center)^2", "swings about Taylor's"),
+        ({"target": "exp(x) + a", "sweep": {"parameters.a": [0, 10, 20]}}, "1", "stays at a distance"),
+        (
+            {"target": "exp(x)", "sampling": {"n": 100}, "noise": 0.1}
+            | {"sweep": {"fixed.c0": {"from": 0.5, "to": 1.5, "count": 21}}},
+            "x",
+            "passes Taylor's value: gap 0.38 to -0.10",
+        ),
+    ],
+)
+def test_a_course_that_turns_or_moves_with_taylors_is_named_so(keys, term, said):
+    [(_, phrases)] = sweep_trends(taylorfit.run({"target": "sin(x)", "degree": 3, "sampling": {"n": "inf"}} | keys))
+    assert phrases[term].startswith(said)

@@ -94,7 +94,7 @@ def test_coefficients_can_run_away_while_the_error_falls():
     sampling = {"low": -0.9, "high": -0.5, "n": "inf"}
     text = prose({"target": "log(1+x)", "sampling": sampling, "sweep": {"degree": {"from": 2, "to": 8}}})
     assert "x grows away from Taylor's" in text
-    assert "lowest at degree 8, but the coefficients that all fits share are nearest Taylor's at degree 2" in text
+    assert "lowest at degree 8, but the largest gap in the terms that all fits share is least at degree 2" in text
 
 
 def test_a_data_file_shows_its_columns_and_names_stay_text(tmp_path):

@@ -154,7 +154,7 @@ def test_no_window_is_offered_that_could_move_an_extremum():
 
 
 def test_a_gap_with_no_right_digit_gets_neither_cause_nor_remedy():
-    sampling = {"low": 1000, "high": 1000.001}
-    result = taylorfit.run({"target": "log(x)", "degree": 3, "center": 1, "sampling": sampling, "loss": "absolute"})
+    random = np.random.default_rng(0)
+    result = taylorfit.run({"target": lambda x: np.exp(x) + 0.01 * random.normal(size=np.shape(x)), "degree": 2})
     before, after = words(result).split("no right digit of the gap in")
     assert after.startswith(" the constant") and "the constant" not in before + after.partition(".")[2]

@@ -147,7 +147,7 @@ class Body:
         place = row.cells.index(label.string)
         is_asked_for = self._spec.by is not None or label.string in (self._spec.where or "")
         is_category = is_asked_for and any(self.places[index] == place for index in self.texts)
-        return place not in self.shape.numeric and self._stands_out(row, place) and not is_category
+        return self._stands_out(row, place) and not is_category
 
     def _may_be_data(self, row: Row) -> bool:
         """A summary, a remark with numbers or a label without any is a row like any other if the table goes on."""

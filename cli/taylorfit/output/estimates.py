@@ -128,9 +128,10 @@ def data_verdict(result: Result) -> list[str]:
     terms = listed(["the constant" if term == "1" else term for term in dict.fromkeys(rows["term"][is_off])])
     if len(good := np.setdiff1d(owner[is_judged], owner[is_off])):
         terms += f", except with {listed(result.fits['optimizer'][good].tolist())}"
+    quoted = "estimate" if has_values(rows, "estimate") else "interval"  # format 1 has no estimate
     return [
         f"Do not read the fit as Taylor's coefficients: it lies outside the {interval} in {terms}. "
-        f"Quote the estimate of them, which allows for the powers left out."
+        f"Quote the {quoted} of them, which allows for the powers left out."
     ]
 
 

@@ -3,6 +3,7 @@
 A rise or a fall is claimed only where it stands above the scatter that other draws would show.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from taylorfit.study.result import Result, Table
 
 _CLEAR_CHANGE = 1.2
 """Two sizes within this factor count as alike."""
-_PEAK = 10
-"""A size this many times those at both ends is the news, as in double descent."""
+_DECISIVE = 10
+"""A change by this factor from end to end is the news, whatever the turns between, as where parity makes a zigzag."""
 _GOOD_FIT = 0.95
 """The R² that a law needs, on a log scale, to be quoted."""
 _STEEPEST_POWER = 6
@@ -26,6 +27,7 @@ _SIGMAS = 3
 """How many standard deviations a draw may lie from its mean."""
 _RATE_SLACK = 0.2
 """A rate is quoted if scatter can account for no more than this share of the change, on a log scale."""
+_OFFSET = re.compile(r"\((\w+)[-+](?:\([^()]*\)|[^()]*)\)")
 _MOST_AXES = 3
 _MOST_LINES = 3
 _MOST_TERMS = 6
@@ -72,7 +74,11 @@ def sweep_trends(result: Result) -> Iterator[tuple[str, dict[str, str]]]:
 
 def term_name(rows: Table) -> str:
     """The name of a term over several fits, whose centers may differ."""
-    return rows["term"][0] if len(set(rows["term"])) == 1 else f"{rows['term'][0]} etc."
+    names = set(rows["term"])
+    if len(names) == 1:
+        return names.pop()
+    general = _OFFSET.sub(r"(\1-center)", longest := max(sorted(names), key=len))
+    return general if general != longest else f"{rows['term'][0]} etc."
 
 
 def distances(rows: Table) -> Floats:
@@ -103,9 +109,25 @@ def trend(key: str, places: Floats, rows: Table, draws: Draws) -> str | None:
         ends = " to ".join(dict.fromkeys(number(each, 2) for each in (error[0], error[-1])))
         rate = _rate(key, places, Sizes(error, error, error))
         return f"is within {_SIGMAS} standard errors of Taylor's throughout: std error {ends}{rate}"
-    if truncation[-1] and np.allclose(truncation, truncation[-1], rtol=1e-6, atol=0):
+    if word == "gap" and key not in ("n", "steps") and (crossing := _crossing(rows["gap"], sizes)):
+        return crossing
+    if truncation[-1] and all(np.allclose(own, own[-1], rtol=1e-6, atol=0) for own in (truncation, rows["limit"])):
         return _toward_limit(key, places, rows, draws) or _course(key, places, sizes, word, "shrinks")
     return _course(key, places, sizes, word, "approaches Taylor's")
+
+
+def _crossing(gaps: Floats, sizes: Sizes) -> str | None:
+    """For a gap that clearly changes its sign, and whose size has no overall course."""
+    scatter, seen = (sizes.high - sizes.low).max(), sizes.seen
+    is_steady = (np.diff(gaps) * (gaps[-1] - gaps[0]) >= 0).all()
+    # Independent draws fall into order over eight places but once in 20,000 times.
+    is_real = np.ptp(gaps) > scatter or is_steady and len(gaps) >= 8
+    is_clear = is_real and min(gaps.max(), -gaps.min()) > seen.max() / _DECISIVE
+    if not is_clear or max(seen[0], seen[-1]) > _DECISIVE * min(seen[0], seen[-1]) > 0:
+        return None
+    if is_steady:
+        return f"passes Taylor's value: gap {number(gaps[0], 2)} to {number(gaps[-1], 2)}"
+    return f"swings about Taylor's: gap between {number(gaps.min(), 2)} and {number(gaps.max(), 2)}"
 
 
 def _bounded(seen: Floats, key: str, places: Floats, rows: Table, draws: Draws) -> Sizes:
@@ -177,7 +199,7 @@ def _course(key: str, places: Floats, sizes: Sizes, word: str, falling: str) -> 
             return f"{_nearest(key, places, sizes, word)}, then grows"
         after = f"is furthest at {peak}" if top > lowest else f"ends at {number(seen[-1], 2)}"
         return f"{_nearest(key, places, sizes, word)}, but {after}"
-    if sizes.exceeds(top, 0) and sizes.exceeds(top, -1) and seen[top] > _PEAK * max(seen[0], seen[-1]):
+    if sizes.exceeds(top, 0) and sizes.exceeds(top, -1) and seen[0] < _DECISIVE * seen[-1] + seen[top] / _DECISIVE:
         return f"is furthest from Taylor's at {peak}"
     levels_off = sizes.is_level(slice(-max(3, len(seen) // 3), None)) and seen.max() > 2 * seen.min()
     if sizes.exceeds(0, -1):

@@ -82,8 +82,8 @@ def _on_ranking(result: Result, lowest: Indices) -> str:
     text = f"{claim} {places}"
     if not worst[lowest[0]] > 2 * np.fmin.reduce(worst):
         return f"{text}."
-    nearest = described(fits[int(np.nanargmin(worst))], keys)
-    return f"{text}, but the coefficients that all fits share are nearest Taylor's at {nearest}."
+    nearest = [f"at {described(fit, keys)}" for fit in fits[worst <= np.nanmin(worst) * (1 + _TIE)]]
+    return f"{text}, but the largest gap in the terms that all fits share is least {listed(nearest, _MOST_TIED)}."
 
 
 def _on_optimizers(result: Result) -> list[str]:

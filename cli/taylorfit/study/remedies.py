@@ -306,7 +306,9 @@ def _degree(cell: Cell, step: int, order: int) -> Iterator[Change]:
 def _more_points(cell: Cell) -> Iterator[Change]:
     if isinstance(cell.source, Plan) and cell.source.n:
         n = _MORE_POINTS * cell.source.n
-        yield Change(f"with {n:,} points", {"sampling.n": n}, replace(cell, source=replace(cell.source, n=n)))
+        is_drawn_once = not cell.repeats and (cell.noise or not cell.source.is_fixed)
+        words = f"with {n:,} points" + " in one draw" * bool(is_drawn_once)
+        yield Change(words, {"sampling.n": n}, replace(cell, source=replace(cell.source, n=n)))
 
 
 def _window(cell: Cell, factor: float) -> Iterator[Change]:
