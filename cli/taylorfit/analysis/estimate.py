@@ -17,7 +17,7 @@ from taylorfit.analysis.noise import ALARM, is_followed, is_suspect, refined, wi
 from taylorfit.analysis.posterior import Interval, Posterior, taylor_rows
 from taylorfit.analysis.residuals import thinned_rows
 from taylorfit.analysis.smoothing import BLOCK, MOST_VARIABLES, Known, Points, Smoothed, smoothed
-from taylorfit.polynomial.balls import EPSILON, Floats
+from taylorfit.polynomial.balls import EPSILON, Floats, distinct
 from taylorfit.polynomial.terms import Indices
 
 __all__ = ["MOST_VARIABLES", "Estimate", "Known", "estimate"]
@@ -129,7 +129,7 @@ def _of_one(fit: Smoothed, outliers: Indices, refine: Callable[[Smoothed], Smoot
         near = refine(smoothed(replace(fit.points.rows(rows), drift=0.0)))
         nearby = rows[0, near.points.left_out] if refine is refined else outliers
         is_too_fine = _is_too_fine(near, fit.points)
-    posterior, outliers = _sharpest(near), np.union1d(outliers, nearby)
+    posterior, outliers = _sharpest(near), distinct(np.append(outliers, nearby))
     if is_too_fine:
         posterior = replace(posterior, mean=posterior.mean * np.nan, spread=posterior.spread * np.nan)
     whole = partial(_pieces_of, fit, near.points.drift)
@@ -255,7 +255,7 @@ def _pieces_of(fit: Smoothed, drift: float = 0.0) -> list[Posterior]:
         for low, high in (start, middle), (middle, end):
             wide = low - (high - low) / 2, high + (high - low) / 2
             rows = np.flatnonzero((wide[0] <= x) & (x <= wide[1]))
-            if len(np.unique(x[rows[:BLOCK]])) < _FEWEST_IN_PIECE or len(pieces) > _MOST_PIECES:
+            if len(distinct(x[rows[:BLOCK]])) < _FEWEST_IN_PIECE or len(pieces) > _MOST_PIECES:
                 continue
             box = np.array([first if low == least else wide[0], last if high == most else wide[1]])
             own = points.rows(rows)
@@ -279,7 +279,7 @@ def _binned(points: Points) -> tuple[Points, Indices] | None:
     if n < _FEWEST_BINNED or points.labels.size > n or points.offsets.size > n or points.correlation is not None:
         return None
     x, y = points.offsets[0, 0], points.labels[0]
-    some = np.union1d(thinned_rows(n, BLOCK - 2), ends := [x.argmin(), x.argmax()])
+    some = distinct(np.append(thinned_rows(n, BLOCK - 2), ends := [x.argmin(), x.argmax()]))
     low, width = x[ends[0]], np.ptp(x[ends]) / (_BINS - 1e-6)
     if not width or np.bincount(((x[some] - low) / width).astype(np.intp)).max() > len(some) / 100:
         return None

@@ -15,7 +15,7 @@ from taylorfit.engines.loop import LOSS_ROUNDING, DescentTask, Iterates, StepPla
 from taylorfit.engines.objectives import MeanLoss, Objective
 from taylorfit.engines.registry import Optimizer, PaceForecast
 from taylorfit.engines.rules import MOMENTUM, Parabola, Tuning, batch_sharpness, rule_of, tune
-from taylorfit.polynomial.balls import EPSILON, Floats, norm, times
+from taylorfit.polynomial.balls import EPSILON, Floats, distinct, norm, times
 from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
@@ -234,8 +234,8 @@ class Rounds:
 
 def _history(counts: Indices, losses: Floats) -> tuple[list[int], list[Floats]]:
     """Each run's latest loss at a few dozen of the ends of the longest run's rounds."""
-    rounds = np.unique(np.geomspace(1, len(counts), 48).round().astype(np.intp)) - 1
-    marks = np.unique(counts[rounds, counts[-1].argmax()]).tolist()
+    rounds = distinct(np.geomspace(1, len(counts), 48).round().astype(np.intp)) - 1
+    marks = distinct(counts[rounds, counts[-1].argmax()]).tolist()
     runs = np.arange(counts.shape[1])
     latest = [losses[(counts <= mark).sum(axis=0) - 1, runs] for mark in marks]
     return marks, [np.where(counts[-1] >= mark, loss, np.nan) for mark, loss in zip(marks, latest, strict=True)]

@@ -17,7 +17,7 @@ from taylorfit.engines.objectives import MeanLoss, Quadratic, curve_of, smoothin
 from taylorfit.engines.registry import History, Optimizer, PaceForecast, Problem, Runs, Solution, steps_need_points
 from taylorfit.engines.rules import rule_of
 from taylorfit.errors import SettingError
-from taylorfit.polynomial.balls import EPSILON, Floats, times
+from taylorfit.polynomial.balls import EPSILON, Floats, distinct, times
 from taylorfit.polynomial.fit import pick
 from taylorfit.polynomial.terms import Indices
 
@@ -160,7 +160,7 @@ def spaced_steps(last: int) -> Indices:
     """From 0 to `last`: all of a short run, and of a long one ever sparser ones, as the early steps do the most."""
     if last < MOST_SNAPSHOTS:
         return np.arange(last + 1)
-    return np.unique(np.append(np.geomspace(1, last, MOST_SNAPSHOTS - 1).round(), 0)).astype(np.intp)
+    return distinct(np.append(np.geomspace(1, last, MOST_SNAPSHOTS - 1).round(), 0)).astype(np.intp)
 
 
 def _snapshots(path: Floats, to_frame: Floats) -> tuple[Indices, Floats]:

@@ -27,7 +27,7 @@ from taylorfit.lstsq.residual import (
     scattered,
     weight_poles,
 )
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, centres, distinct
 from taylorfit.polynomial.fit import Fit, Polynomials
 from taylorfit.polynomial.frames import Box, Frame
 from taylorfit.polynomial.terms import Terms
@@ -210,7 +210,7 @@ def _on_sample(problem: Problem, measure: Sample, polynomial: Polynomials, datas
             if kept.shape[1] > 4 * most:
                 # The worst of each stretch of points, as the very worst crowd about one peak.
                 table = np.resize(np.argsort(kept[0]), (most, -(-kept.shape[1] // most)))
-                kept = kept[:, np.unique(table[np.arange(most), _heights(span, change, kept)[table].argmax(axis=1)])]
+                kept = kept[:, distinct(table[np.arange(most), _heights(span, change, kept)[table].argmax(axis=1)])]
         return kept
 
     return Ripples(span, worst(np.zeros(terms.count)), worst, residual.noise)

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from taylorfit.data.measure import Block, Parts, Sample, compensated_sum, progress
 from taylorfit.lstsq.exact import Nodes
-from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, norm, normalised, product
+from taylorfit.polynomial.balls import EPSILON, Balls, Floats, balls, distinct, norm, normalised, product
 from taylorfit.polynomial.frames import UNIT
 
 ORDER = 20
@@ -121,7 +121,7 @@ def panel_edges(low: float, high: float, count: int, rough: Sequence[float], n: 
     edges = [low / 2 + high / 2 + (high / 2 - low / 2) * np.cos(np.linspace(0, math.pi, count + 1))]
     steps = (high - low) * 0.5 ** np.arange(2, 2 * n.bit_length() + 8)
     edges += [np.concatenate([place - steps, [place], place + steps]) for place in rough]
-    return np.unique(np.clip(np.concatenate([*edges, [low, high]]), low, high))
+    return distinct(np.clip(np.concatenate([*edges, [low, high]]), low, high))
 
 
 def compress(sample: Sample, edges: Floats) -> Compressed:

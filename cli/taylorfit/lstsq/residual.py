@@ -24,6 +24,7 @@ from taylorfit.polynomial.balls import (
     all_finite,
     balls,
     centres,
+    distinct,
     entries,
     matrix,
     midpoints,
@@ -257,12 +258,6 @@ def scattered(box: Box, count: int, crowding: int = 0) -> Floats:
     return low + (high - low) * shares
 
 
-def _distinct(values: Floats) -> Floats:
-    """Ascending. np.unique would import numpy.ma."""
-    values = np.sort(values)
-    return values[np.append(True, values[1:] != values[:-1])]
-
-
 def _probes(box: Box, with_edges: bool = False) -> Floats:
     """Points inside the box, and with `with_edges` two corners and the point nearest to the center."""
     inside, (low, high) = scattered(box, 64), np.array(box).T
@@ -354,10 +349,10 @@ def scan_points(residual: Residual, target: Target, low: float, high: float, lea
 def _scan_of(functions: tuple[Target, ...], low: float, high: float, count: int) -> Floats:
     """Where the functions vary fast, four points to a half wave: one of them is within cos(π/8) > 0.9 of its peak."""
     rough = [point.position for function in functions for point in breakpoints_within(function, low, high)]
-    cuts = _distinct(np.clip([low, *rough, high], low, high)).tolist()
+    cuts = distinct(np.clip([low, *rough, high], low, high)).tolist()
     pieces = resolve([function.expression for function in functions], cuts, set(rough))
     finer = [_spaced(*piece[:2], 4 * piece.degree) for piece in pieces if len(pieces) > 1 and piece.degree]
-    return _graded(_distinct(np.concatenate([_spaced(low, high, count), *finer])), rough)
+    return _graded(distinct(np.concatenate([_spaced(low, high, count), *finer])), rough)
 
 
 @lru_cache(maxsize=64)
@@ -370,7 +365,7 @@ def _spaced(low: float, high: float, count: int) -> Floats:
 def _graded(points: Floats, rough: Sequence[float]) -> Floats:
     steps = (points[-1] - points[0]) * 0.7 ** np.arange(16, 80 if len(rough) < 64 else 24)
     near = np.add.outer(np.array(rough), np.concatenate([-steps, [0], steps]))
-    return _distinct(np.clip(np.concatenate([points, near.ravel()]), points[0], points[-1]))
+    return distinct(np.clip(np.concatenate([points, near.ravel()]), points[0], points[-1]))
 
 
 def peaks(residual: Residual, scan: Floats, share: float) -> tuple[Indices, Floats, Floats]:
@@ -401,7 +396,7 @@ def _search_box(residual: Residual, row: int, box: Box) -> float:
         return math.nan
     low, high = np.array(box).T[..., None]
     rng = np.random.default_rng(0)
-    corners = np.unique(rng.integers(2, size=(min(8 << len(box), 512), len(box))), axis=0).T
+    corners = np.unique(rng.integers(2, size=(min(8 << len(box), 512), len(box))), axis=0, return_counts=True)[0].T
     shares = np.hstack([corners, rng.beta(0.5, 0.5, (len(box), 512))])
     points = np.clip(low + (high - low) * shares, low, high)
     heights = np.abs(residual.each_at(np.array([row]), points[:, None]))[0]

@@ -98,7 +98,7 @@ def spread_rows(table: Table, keys: list[str], most: int) -> Indices:
         counts[counts.index(max(counts))] -= 1
     kept = np.ones(len(table), dtype=bool)
     for rank, count in zip(ranks, counts, strict=True):
-        kept &= np.isin(rank, np.linspace(rank.max(), 0, count).round())
+        kept &= np.isin(rank, np.linspace(rank.max(), 0, count).round().astype(np.intp))
     return np.flatnonzero(kept)[:most]
 
 

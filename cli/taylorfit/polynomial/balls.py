@@ -156,6 +156,11 @@ def norm(values: Floats) -> Floats:
     return np.hypot.reduce(values, axis=-1, initial=0.0)
 
 
+def distinct(values: Any) -> NDArray[Any]:
+    """Ascending. Plain `np.unique` imports numpy.ma, which takes as long as a small fit."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def times(matrices: Floats, vectors: Any) -> Any:
     """Each matrix of a stack times its row of `vectors`. A stack of one serves every row."""
     return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
