@@ -110,3 +110,12 @@ def test_a_biased_fit_is_flagged_and_degree_auto_mends_it(fit):
     np.testing.assert_allclose(chosen.coefficients["fitted"][:3], truth, rtol=0.1)
     assert f"chose degree {chosen.fits[0]['degree']}" in " ".join(chosen.notes)
     assert "extrapolated" in " ".join(fit(columns, center=3, degree=1).notes)
+
+
+def test_a_fit_that_only_scatters_is_not_called_biased(fit):
+    x = np.linspace(-1, 1, 200)
+    noise = np.random.default_rng(3).normal(size=200)
+    overfitted = " ".join(fit({"x": x, "y": 1 + 2 * x + 0.05 * noise}, degree=10).notes)
+    underfitted = " ".join(fit({"x": x, "y": np.exp(2 * x) + 0.01 * noise}, degree=2).notes)
+    assert "this fit is biased or too noisy." in overfitted
+    assert "this fit is biased." in underfitted

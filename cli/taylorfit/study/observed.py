@@ -157,10 +157,13 @@ def _estimate_notes(found: Estimate, ends: Floats, scores: Scores, table: TableS
 def _bias_notes(scores: Scores, cell: Cell, low: Floats, high: Floats) -> Iterator[str]:
     fitted = scores.fitted[0, 0]
     slack = 1e-12 * np.abs(fitted)
-    if (is_outside := (fitted < low - slack) | (fitted > high + slack)).any():
+    beyond = np.maximum(low - fitted, fitted - high)
+    if (is_outside := beyond > slack).any():
+        # An unbiased fit of high degree scatters past a narrower interval, but not by many of its own errors.
+        is_biased = (beyond > 3 * scores.squares["std_error"][0]).any()
         yield (
             f"`fitted` lies outside the {100 * cell.wanted.level:.10g}% interval for the Taylor coefficient of "
-            f"{_some(scores, is_outside)}: this fit is biased there."
+            f"{_some(scores, is_outside)}: this fit is {'biased' if is_biased else 'biased or too noisy'}."
             + " Try `degree: auto`."
             * (cell.terms is not None and len(cell.variables) == 1)
         )
