@@ -173,9 +173,10 @@ class _Content(Struct):
     settings: FitSettings
 
 
-def encode_fits(blocks: list[FitBlock], settings: FitSettings) -> list[bytes]:
+def encode_fits(blocks: list[FitBlock], settings: FitSettings) -> Iterator[bytes]:
+    """Lazily, so that the bytes are held only while they are written."""
     body = msgpack.encode(_Content(blocks, settings), enc_hook=_encode)
-    return [_checksum(body), body]
+    yield from (_checksum(body), body)
 
 
 def _with_fits(result: Result, content: bytes) -> Result:
