@@ -27,16 +27,16 @@ def test_a_weight_that_is_zero_throughout_is_refused(cli, weight, n):
 
 
 @pytest.mark.parametrize(
-    "config",
+    ("config", "words"),
     [
-        {"center": 1000, "loss": "absolute"},
-        {"sampling": {"low": 700, "high": 712, "n": "inf"}, "loss": "absolute"},
-        {"weight": "exp(900*x)", "loss": "max", "target": "sin(x)"},
+        ({"center": 1000, "loss": "absolute"}, "exp(x) is too large for float64"),
+        ({"sampling": {"low": 700, "high": 712, "n": "inf"}, "loss": "absolute"}, "exp(x) is too large for float64"),
+        ({"weight": "exp(900*x)", "loss": "max", "target": "sin(x)"}, "is not a finite real number"),
     ],
 )
-def test_overflow_under_a_distribution_is_refused(cli, config):
+def test_overflow_under_a_distribution_is_refused(cli, config, words):
     done = run(cli, {"target": "exp(x)", "sampling": {"n": "inf"}} | config, status=2)
-    assert "is not a finite real number" in done.stderr
+    assert words in done.stderr
 
 
 @pytest.mark.parametrize(
