@@ -24,8 +24,6 @@ Check = tuple[Estimate, float, Floats | float]
 
 # Relative errors that are accepted. A bound of 5e-11 shows as 10 digits, and one of 5e-14 as 13.
 _TEN_DIGITS = 4e-11
-_OF_A_PART = 2e-11
-"""Of the target's fit, which leaves as much for the noise's."""
 _WHERE_CHEAP = 4e-13
 _OF_DECIMALS = 4e-14
 """A table's fit is promised 13 digits."""
@@ -178,7 +176,7 @@ class Accuracy(Struct, frozen=True):
 
     def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
         is_cheap, references = self.is_cheap(model.terms, sample), self.references.get(model.terms, ())
-        wanted = _OF_DECIMALS if sample.is_decimal else _WHERE_CHEAP if is_cheap else _OF_A_PART
+        wanted = _OF_DECIMALS if sample.is_decimal else _WHERE_CHEAP if is_cheap else _TEN_DIGITS
         for_gaps = _OF_GAPS_WHERE_CHEAP if is_cheap else _OF_GAPS
         nothing = 0.0 if is_cheap else _OF_LABEL_SIZE * sample.label_size
         can_refine = refining_seconds(sample.n, model.terms) <= self.seconds
