@@ -72,19 +72,15 @@ class Correlation(Struct, frozen=True, eq=False, dict=True):
         own = 1.0 if self.own.ndim == 1 else (self.amplification * self.sigma.max() / self.unit) ** 2
         return float(own / (1 - self._shared_directions[0].max(initial=0.0)))
 
-    def weigh(self, rows: Balls) -> Balls:
-        """unit² · C⁻¹ times each row, in balls, by Woodbury's identity C⁻¹ = C₀⁻¹ − C₀⁻¹Sᵀ(I + SC₀⁻¹Sᵀ)⁻¹SC₀⁻¹."""
-        shared, own = _decimals(self.shared), _decimals(self.own)
-        stacked = np.array([*rows, *shared])
-        if own.ndim == 1:
-            solved = stacked / (own * own)
-        else:
-            solved = entries(matrix(own).solve(matrix(stacked.T), nonstop=True)).T
-        weighed, weighed_shared = solved[: len(rows)], solved[len(rows) :]
-        if len(shared):
-            core = matrix(weighed_shared @ shared.T + np.eye(len(shared), dtype=int))
-            weighed = weighed - weighed @ shared.T @ entries(core.inv(nonstop=True)) @ weighed_shared
-        return weighed * arb(self.unit) ** 2
+    def inverse(self) -> "InverseCovariance":
+        """At the working precision."""
+        shared, own, square = _decimals(self.shared), _decimals(self.own), arb(self.unit) ** 2
+        plain = InverseCovariance(square / (own * own) if own.ndim == 1 else own / square, shared[:0], shared[:0, :0])
+        if not len(shared):
+            return plain
+        weighed = plain.weigh(shared)
+        core = matrix(weighed @ shared.T + np.eye(len(shared), dtype=int) * square)
+        return InverseCovariance(plain.own, weighed, entries(core.inv(nonstop=True)))
 
     @cached_property
     def _inverse_root(self) -> Floats:
@@ -99,6 +95,25 @@ class Correlation(Struct, frozen=True, eq=False, dict=True):
         return 1 - 1 / np.hypot(1, sizes), directions
 
 
+class InverseCovariance(Struct, frozen=True):
+    """unit² · C⁻¹ in balls, by Woodbury's identity: A − Bᵀ·K·B for A = unit² · C₀⁻¹."""
+
+    own: Balls
+    """A's diagonal, or where C₀ is dense the matrix A⁻¹."""
+    shared: Balls
+    """B = S·A."""
+    core: Balls
+    """K = (unit² · I + B·Sᵀ)⁻¹."""
+
+    def weigh(self, rows: Balls) -> Balls:
+        if self.own.ndim == 1:
+            weighed = rows * self.own
+        else:
+            weighed = entries(matrix(self.own).solve(matrix(rows.T), nonstop=True)).T
+        return weighed - rows @ self.shared.T @ self.core @ self.shared if len(self.shared) else weighed
+
+
 def _decimals(values: Floats) -> Balls:
     """The shortest decimals that round to these floats, which are the ones that a file held."""
-    return balls(map(repr, values.ravel().tolist())).reshape(values.shape)
+    distinct, places = np.unique(values.ravel(), return_inverse=True)
+    return balls(map(repr, distinct.tolist()))[places].reshape(values.shape)

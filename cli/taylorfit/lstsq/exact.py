@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from taylorfit.data.measure import Sample
-from taylorfit.data.weights import Correlation
+from taylorfit.data.weights import InverseCovariance
 from taylorfit.errors import InputError
 from taylorfit.expression.target import Target
 from taylorfit.lstsq.model import LeastNorm, Model, Projection, Solved
@@ -48,7 +48,7 @@ class Nodes(Struct, frozen=True):
     points: list[Balls]
     n: int
     weights: Balls | None = None
-    correlation: Correlation | None = None
+    correlated: InverseCovariance | None = None
     weighted: dict[str, Balls] = {}
     """The sample's `labels` or `noise`, weighed."""
     square: arb | int = 0
@@ -62,7 +62,7 @@ class Nodes(Struct, frozen=True):
     def of(sample: Sample) -> "Nodes":
         """The first draw itself, at the working precision."""
         points, given, weights, scale = sample.exact()
-        nodes = Nodes(points, sample.n, weights, sample.correlation)
+        nodes = Nodes(points, sample.n, weights, sample.correlation.inverse() if sample.correlation else None)
         if sample.has_noise_apart and weights is not None:
             nodes = replace(nodes, noise_weights=weights * scale * scale)
         for name, values in given.items():
@@ -71,8 +71,8 @@ class Nodes(Struct, frozen=True):
         return nodes
 
     def weigh(self, rows: Balls) -> Balls:
-        if self.correlation:
-            return self.correlation.weigh(rows)
+        if self.correlated:
+            return self.correlated.weigh(rows)
         return rows if self.weights is None else rows * self.weights
 
 
@@ -84,11 +84,15 @@ class _BallSums:
         self.values = None if target is None else target.balls_at_sample(nodes.points)
         self.weighted = ({} if self.values is None else {"target": nodes.weigh(self.values[None])[0]}) | nodes.weighted
         columns = list(self.weighted.values())
-        if nodes.correlation:
+        if (errors := nodes.correlated) is None:
+            self.gram, products = self._sums(nodes.weights, columns)
+        elif errors.own.ndim == 1:
+            gram, products = self._sums(errors.own, [*columns, *errors.shared])
+            products, shared = products[: len(columns)], np.reshape(products[len(columns) :], (-1, terms.count))
+            self.gram = gram - shared.T @ errors.core @ shared
+        else:
             self.gram = product(self.basis, nodes.weigh(self.basis).T)
             products = [self.basis @ column for column in columns]
-        else:
-            self.gram, products = self._sums(nodes.weights, columns)
         self.products = dict(zip(self.weighted, products, strict=True))
         self.noise_gram = None if nodes.noise_weights is None else self._sums(nodes.noise_weights, [])[0]
 
