@@ -111,6 +111,16 @@ def test_the_limit_honours_the_model(keys, rest, square, orders):
     assert result.fits["max_error"][0] == pytest.approx(float(most), rel=1e-4)
 
 
+def test_each_degree_of_a_sweep_with_a_fixed_term_has_its_own_taylor_rms():
+    config = {"target": "exp(x)", "sampling": {"n": 50}, "fixed": {"c0": 0}, "sweep": {"degree": [3, 1, 2]}}
+
+    def rms(degree):
+        series = mp.taylor(mp.exp, 0, degree)[::-1]
+        return float(mp.sqrt(mp.quad(lambda x: (mp.polyval(series, x) - mp.exp(x)) ** 2, [-1, 1]) / 2))
+
+    assert taylorfit.run(config).fits["taylor_rms"] == pytest.approx([rms(3), rms(1), rms(2)], rel=1e-10)
+
+
 def test_a_weight_that_couples_variables():
     config = {
         "target": "x^2*y^2",

@@ -1,7 +1,7 @@
 """A worker's job: each batch of cells put to `explain`, and its chains tallied."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -101,12 +101,13 @@ def chains_of(
 
 def evaluate(batch: Batch, request: Request, run: Runner = run_engine) -> Tally:
     tally = Tally(request.keep_repeats)
+    is_given = batch.cell.terms and not batch.cell.accuracy
+    given = list(dict.fromkeys(group.terms for group in batch.groups)) if is_given else []
     for group, chains in chains_of(batch, run):
         cell, measure = group.cells[0], chains[0].measure
-        is_given = cell.terms and not batch.cell.accuracy
-        top_degree = max(own.terms.degree for own in batch.groups) if is_given else chains[0].model.all_terms.degree
+        top_degree = max(terms.degree for terms in given or [chains[0].model.all_terms])
         tally.note(_notes(chains[0]))
-        taylor_rms = _taylor_rms(chains[0], cell)
+        taylor_rms = _taylor_rms(chains[0], cell, given)
         for slot, chain in enumerate(chains):
             scores = score(chain, cell, group.numbers, slot, top_degree, taylor_rms)
             estimate = None
@@ -185,8 +186,11 @@ def _evaluate_or_fail(batch: Batch, request: Request, tally: Tally) -> None:
             tally.failures.setdefault(batch.groups[0].numbers[0], str(error))
 
 
-def _taylor_rms(chain: Chain, cell: Cell) -> float:
-    """Taylor's polynomial is one of the model's only if the fixed terms are held at Taylor's values."""
+def _taylor_rms(chain: Chain, cell: Cell, given: Sequence[Terms]) -> float:
+    """Taylor's polynomial is one of the model's only if the fixed terms are held at Taylor's values.
+
+    The limits for all the batch's `given` terms are asked for together, so that one cached quadrature serves them.
+    """
     limit, model = chain.limit, chain.model
     if limit is None or not all_finite(chain.taylor.parts[0].anchor):
         return math.nan
@@ -195,12 +199,13 @@ def _taylor_rms(chain: Chain, cell: Cell) -> float:
         if not all_finite(held):
             return math.nan
         if not all(value.contains(own) for value, own in zip(model.fixed_values(), held, strict=True)):
-            source = replace(cell.source, n=None) if isinstance(cell.source, Plan) else cell.source
-            free = replace(cell, source=source, ridge=0.0, minimum_norm="monomial")
-            measure, models = prepare(
-                [replace(free, fixed=tuple((powers, None) for powers, _ in cell.fixed))], [Draw(0, 0)], False
-            )
-            limit = solve(models, measure)[models[0]].noiseless
+            at_taylor = tuple((powers, None) for powers, _ in cell.fixed)
+            free = replace(cell, fixed=at_taylor, ridge=0.0, minimum_norm="monomial")
+            if isinstance(cell.source, Plan):
+                free = replace(free, source=replace(cell.source, n=None))
+            cells = [replace(free, terms=terms) for terms in given if isinstance(cell.source, Plan)] or [free]
+            measure, models = prepare(cells, [Draw(0, 0)], False)
+            limit = solve(models, measure)[models[[own.terms for own in cells].index(cell.terms)]].noiseless
     return float(limit.rms_error(chain.taylor)[0]) if limit else math.nan
 
 
