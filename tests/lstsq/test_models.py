@@ -5,6 +5,7 @@ import random
 import mpmath as mp
 import numpy as np
 import pytest
+from numpy.polynomial.polynomial import polyval
 
 import oracle
 import taylorfit
@@ -103,8 +104,8 @@ def test_the_limit_honours_the_model(keys, rest, square, orders):
         true_rms = mp.sqrt(mean(lambda x: error(best, x) ** 2))
         most = max(abs(error(best, x)) * mp.sqrt(density(x)) for x in mp.linspace(-0.5, 1, 500))
         target = oracle.function(keys["target"])
-        series = mp.taylor(target, 0, 3)[::-1]
-        taylor_rms = mp.sqrt(mean(lambda x: (mp.polyval(series, x) - target(x)) ** 2))
+        series = mp.taylor(target, 0, 3)
+        taylor_rms = mp.sqrt(mean(lambda x: (polyval(x, series) - target(x)) ** 2))
     assert_digits(result.coefficients[np.array(orders)], "limit", best)
     assert result.fits["true_rms"][0] == pytest.approx(float(true_rms), rel=1e-10)
     assert result.fits["taylor_rms"][0] == pytest.approx(float(taylor_rms), rel=1e-10)
@@ -115,8 +116,8 @@ def test_each_degree_of_a_sweep_with_a_fixed_term_has_its_own_taylor_rms():
     config = {"target": "exp(x)", "sampling": {"n": 50}, "fixed": {"c0": 0}, "sweep": {"degree": [3, 1, 2]}}
 
     def rms(degree):
-        series = mp.taylor(mp.exp, 0, degree)[::-1]
-        return float(mp.sqrt(mp.quad(lambda x: (mp.polyval(series, x) - mp.exp(x)) ** 2, [-1, 1]) / 2))
+        series = mp.taylor(mp.exp, 0, degree)
+        return float(mp.sqrt(mp.quad(lambda x: (polyval(x, series) - mp.exp(x)) ** 2, [-1, 1]) / 2))
 
     assert taylorfit.run(config).fits["taylor_rms"] == pytest.approx([rms(3), rms(1), rms(2)], rel=1e-10)
 
