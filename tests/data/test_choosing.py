@@ -7,7 +7,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from taylorfit.data import tables
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import from_columns, read_data
 from taylorfit.errors import InputError
@@ -15,20 +14,6 @@ from taylorfit.expression.tree import number
 
 RUNS = "run,t,v (mV),e\nb,1,10,1\nD-1,2,20,1\nb,4,,2\nb,8,40,2\nD-1,0,50,0\n"
 FIRST, SECOND = "0 1\n1 2\n2 4\n", "0 7\n1 8\n2 9\n"
-
-
-@pytest.fixture(params=["small", "large"])
-def read(request, tmp_path, monkeypatch):
-    if request.param == "large":  # polars then gets all but the first rows
-        monkeypatch.setattr(tables, "SMALL_FILE", 0)
-        monkeypatch.setattr(tables, "HEAD_ROWS", 4)
-        monkeypatch.setattr(tables, "_LATER_HEAD_ROWS", 3)
-
-    def read(content, **keys):
-        (tmp_path / "d.csv").write_text(content)
-        return read_data(DataSpec(tmp_path / "d.csv", **keys))
-
-    return read
 
 
 @pytest.mark.parametrize(

@@ -6,26 +6,12 @@ from click.testing import CliRunner
 
 import taylorfit
 from taylorfit.commands.group import taylorfit as command
-from taylorfit.data import tables
 from taylorfit.data.dataset import DataSpec
 from taylorfit.data.reader import read_data
 from taylorfit.errors import InputError
 
 NAMED = "id,x,y\n" + "".join(f"{name},{x},{2 * x}.5\n" for x, name in enumerate("abcdef", 1))
 DAYS = "date,m\n" + "".join(f"2024-03-{day:02},{day}\n" for day in range(1, 16))
-
-
-@pytest.fixture(params=["small", "large"])
-def read(request, tmp_path, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(tables, "SMALL_FILE", 0)
-        monkeypatch.setattr(tables, "HEAD_ROWS", 4)
-
-    def read(content, **keys):
-        (tmp_path / "d.csv").write_text(content)
-        return read_data(DataSpec(tmp_path / "d.csv", **keys))
-
-    return read
 
 
 def column(heading, cells):
