@@ -201,11 +201,11 @@ def _taylor_rms(chain: Chain, cell: Cell, given: Sequence[Terms]) -> float:
         if not all(value.contains(own) for value, own in zip(model.fixed_values(), held, strict=True)):
             at_taylor = tuple((powers, None) for powers, _ in cell.fixed)
             free = replace(cell, fixed=at_taylor, ridge=0.0, minimum_norm="monomial")
+            wanted = [cell.terms]
             if isinstance(cell.source, Plan):
-                free = replace(free, source=replace(cell.source, n=None))
-            cells = [replace(free, terms=terms) for terms in given if isinstance(cell.source, Plan)] or [free]
-            measure, models = prepare(cells, [Draw(0, 0)], False)
-            limit = solve(models, measure)[models[[own.terms for own in cells].index(cell.terms)]].noiseless
+                free, wanted = replace(free, source=replace(cell.source, n=None)), list(given) or wanted
+            measure, models = prepare([replace(free, terms=terms) for terms in wanted], [Draw(0, 0)], False)
+            limit = solve(models, measure)[models[wanted.index(cell.terms)]].noiseless
     return float(limit.rms_error(chain.taylor)[0]) if limit else math.nan
 
 
