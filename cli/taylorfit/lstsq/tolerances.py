@@ -22,8 +22,11 @@ Flags = NDArray[np.bool_]
 Check = tuple[Estimate, float, Floats | float]
 """Values, the relative error that they may have, and an absolute error that is always small enough."""
 
+LEAST_DIGITS = 10
+"""A fast path hands back a fit with fewer, and a run that still has one says so."""
+
 # Relative errors that are accepted. A bound of 5e-11 shows as 10 digits, and one of 5e-14 as 13.
-_TEN_DIGITS = 4e-11
+TEN_DIGITS = 4e-11
 _WHERE_CHEAP = 4e-13
 _OF_DECIMALS = 4e-14
 """A table's fit is promised 13 digits."""
@@ -134,7 +137,7 @@ class Accuracy(Struct, frozen=True):
     def seconds_for(self, fit: Projection) -> float:
         if list(fit.channels) == ["labels"]:
             values = fit.channels["labels"].polynomials.rounded
-            if (values.error <= _TEN_DIGITS * np.abs(values.value)).all():
+            if (values.error <= TEN_DIGITS * np.abs(values.value)).all():
                 return _PATIENCE_SECONDS
         return self.seconds
 
@@ -176,7 +179,7 @@ class Accuracy(Struct, frozen=True):
 
     def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
         is_cheap, references = self.is_cheap(model.terms, sample), self.references.get(model.terms, ())
-        wanted = _OF_DECIMALS if sample.is_decimal else _WHERE_CHEAP if is_cheap else _TEN_DIGITS
+        wanted = _OF_DECIMALS if sample.is_decimal else _WHERE_CHEAP if is_cheap else TEN_DIGITS
         for_gaps = _OF_GAPS_WHERE_CHEAP if is_cheap else _OF_GAPS
         nothing = 0.0 if is_cheap else _OF_LABEL_SIZE * sample.label_size
         can_refine = refining_seconds(sample.n, model.terms) <= self.seconds
@@ -194,7 +197,7 @@ class Accuracy(Struct, frozen=True):
             own_floor = np.where(values.cleaned() == 0, floor, 0) if can_refine else floor
             yield values, _OF_NOISE if name == "noise" and not is_cheap else wanted, own_floor
             if name == "target" and "noise" in fit.channels:
-                yield self._with_noise(own, fit.channels["noise"]), _TEN_DIGITS, own_floor
+                yield self._with_noise(own, fit.channels["noise"]), TEN_DIGITS, own_floor
             if not model.ridge:
                 yield own.rms, 10 * for_gaps, nothing
                 for reference in references if name == "target" else ():

@@ -21,7 +21,7 @@ from taylorfit.data.measure import Block, Datasets, Draw, Sample
 from taylorfit.data.samples import TableSample
 from taylorfit.expression.precise import constant_float
 from taylorfit.lstsq.model import Model, Projection
-from taylorfit.lstsq.tolerances import Accuracy, Check, Flags
+from taylorfit.lstsq.tolerances import LEAST_DIGITS, TEN_DIGITS, Accuracy, Check, Flags
 from taylorfit.polynomial.balls import EPSILON, Floats
 from taylorfit.polynomial.frames import Frame
 from taylorfit.polynomial.terms import Indices
@@ -33,7 +33,6 @@ from taylorfit.study.tally import Tally
 
 _LEAST_RESIDUAL = 1e-9
 """Of the labels' size. A smaller one has under six digits in float64."""
-_LEAST_DIGITS = 10
 _OF_GAPS = 1e-6
 """The relative error allowed in what a ridge does to a coefficient, which is printed to three digits."""
 _LEAST_SLACK = 1e-6
@@ -49,7 +48,7 @@ class _TenDigits(Accuracy, frozen=True):
         return {model: self.unmet(model, fit, sample) for model, fit in fits.items()}
 
     def _checks(self, model: Model, fit: Projection, sample: Sample) -> Iterator[Check]:
-        yield fit.channels["labels"].polynomials.rounded, 0.4 * 10.0**-_LEAST_DIGITS, 0.0
+        yield fit.channels["labels"].polynomials.rounded, TEN_DIGITS, 0.0
 
 
 class _Residuals(NamedTuple):
@@ -158,7 +157,7 @@ def fit_together(cells: Sequence[Cell], numbers: Sequence[int], tally: Tally) ->
 def _has_its_digits(scores: Scores, model: Model) -> Flags:
     quantities = np.moveaxis(scores.means["quantities"], 0, 2)
     digits = gap_columns(quantities, scores.squares["zero_scale"])["digits"]
-    is_good = (digits >= _LEAST_DIGITS).all(axis=1) & (scores.fits["status"][:, 0] == 0)
+    is_good = (digits >= LEAST_DIGITS).all(axis=1) & (scores.fits["status"][:, 0] == 0)
     if model.ridge:  # whose effect is a difference of two fits, and may be 0 for the constant alone
         shifts, errors = quantities[:, QUANTITIES.index("gap_objective")]
         is_good &= (errors <= _OF_GAPS * np.abs(shifts))[:, scores.terms.table.any(axis=1)].all(axis=1)

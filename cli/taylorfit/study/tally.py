@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from taylorfit.analysis.chain import STEPS
 from taylorfit.config.cells import Cell
+from taylorfit.lstsq.tolerances import LEAST_DIGITS
 from taylorfit.study.facts import term_names
 from taylorfit.study.result import FitBlock, Table, decode_array, encode_array
 from taylorfit.study.scores import Columns, Scores, merged, row_keys, term_columns
@@ -116,8 +117,8 @@ class Tally(Struct):
         cells = np.sort(found["fits"]["cell"])
         blocks = [_placed(block, slot, cells, len(coordinates)) for slot, block in self.blocks]
         tables = {name: _table(columns, axes, coordinates, always.get(name, ())) for name, columns in found.items()}
-        if "coefficients" in tables and (tables["coefficients"]["digits"] < 10).any():
-            self.note(["Some coefficients have fewer than 10 certain digits; `digits` says how many."])
+        if "coefficients" in tables and (tables["coefficients"]["digits"] < LEAST_DIGITS).any():
+            self.note([f"Some coefficients have fewer than {LEAST_DIGITS} certain digits; `digits` says how many."])
         return tables, [block for block in blocks if len(block.rows)]
 
     def sentences(self) -> list[str]:

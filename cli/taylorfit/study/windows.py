@@ -24,6 +24,7 @@ from taylorfit.expression.target import Target, shared_target
 from taylorfit.expression.tree import number
 from taylorfit.lstsq.quadrature import gauss_rule
 from taylorfit.lstsq.residual import ChebyshevSeries, Residual, chebyshev_series, largest, series_together
+from taylorfit.lstsq.tolerances import LEAST_DIGITS
 from taylorfit.polynomial.balls import EPSILON, Balls, Floats, all_finite, midpoints, norm, radii, times
 from taylorfit.polynomial.fit import Estimate, within_taylor
 from taylorfit.polynomial.frames import UNIT, Frame
@@ -35,7 +36,7 @@ from taylorfit.study.tally import Tally
 
 _MOST_TERMS = 150
 """Of a series, which its Gauss rule must have as many nodes as."""
-_LEAST_DIGITS, _LEAST_GAP_DIGITS = 10, 7
+_LEAST_GAP_DIGITS = 7
 _OF_ERRORS = 1e-7
 """The relative error allowed in a step of the gap or an RMS error."""
 
@@ -211,7 +212,7 @@ def _scores(
         np.maximum(spread * train_rms[:, None], limit_spread * floor[:, None]), Estimate(*taylor)
     )
     columns = gap_columns(quantities, zero_scale)
-    is_right = (columns["digits"] >= _LEAST_DIGITS) & (columns["gap_digits"] >= _LEAST_GAP_DIGITS)
+    is_right = (columns["digits"] >= LEAST_DIGITS) & (columns["gap_digits"] >= _LEAST_GAP_DIGITS)
     for value, bound in (found[step] for step in STEPS):
         is_right &= bound <= _OF_ERRORS * np.where(np.abs(value) > bound, np.abs(value), np.abs(columns["gap"]))
     is_good = is_right.all(axis=1) & (total_error <= _OF_ERRORS * train_rms) & (floor > 1e-140)
