@@ -396,7 +396,7 @@ def _search_box(residual: Residual, row: int, box: Box) -> float:
         return math.nan
     low, high = np.array(box).T[..., None]
     rng = np.random.default_rng(0)
-    corners = np.unique(rng.integers(2, size=(min(8 << len(box), 512), len(box))), axis=0, return_counts=True)[0].T
+    corners = distinct(rng.integers(2, size=(min(8 << len(box), 512), len(box))), axis=0).T
     shares = np.hstack([corners, rng.beta(0.5, 0.5, (len(box), 512))])
     points = np.clip(low + (high - low) * shares, low, high)
     heights = np.abs(residual.each_at(np.array([row]), points[:, None]))[0]

@@ -156,9 +156,9 @@ def norm(values: Floats) -> Floats:
     return np.hypot.reduce(values, axis=-1, initial=0.0)
 
 
-def distinct(values: Any) -> NDArray[Any]:
+def distinct(values: Any, axis: int | None = None) -> NDArray[Any]:
     """Ascending. Plain `np.unique` imports numpy.ma, which takes as long as a small fit."""
-    return np.unique(values, return_counts=True)[0]
+    return np.unique(values, axis=axis, return_counts=True)[0]
 
 
 def times(matrices: Floats, vectors: Any) -> Any:
